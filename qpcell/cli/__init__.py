@@ -1,0 +1,1 @@
+"""Arguments, progress and messages. The logic lives in the packages below."""

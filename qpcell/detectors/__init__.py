@@ -1,0 +1,1 @@
+"""Pixels of one tile in, nuclei out."""

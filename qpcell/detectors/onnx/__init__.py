@@ -1,0 +1,1 @@
+"""Detectors that run an ONNX file, as its card describes."""

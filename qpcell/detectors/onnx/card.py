@@ -1,0 +1,44 @@
+"""The card that an ONNX file carries: everything needed to run it, and where it came from."""
+
+from typing import Annotated, Literal
+
+import msgspec
+from msgspec import Meta
+
+CARD_KEY = "qpcell_card"
+"""The key of the card's JSON in the file's `metadata_props`."""
+
+Positive = Annotated[float, Meta(gt=0)]
+
+
+class DataCredit(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One data set that a model learnt from."""
+
+    name: str
+    licence: str
+    credit: str
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What a model expects and returns. Lengths in `_px` are at the model's own scale."""
+
+    format_version: Literal[1] = 1
+    name: str
+    description: str = ""
+    input: Literal["rgb", "nuclear"]
+    """`rgb` is brightfield colour. `nuclear` is one fluorescence channel, its slide-wide range mapped to 0..255."""
+    pixel_size_um: Positive
+    nucleus_area_px: Positive = 130.0
+    """The median nucleus at that scale; an image with no pixel size is scaled to match it."""
+    stride_px: Annotated[int, Meta(ge=1, le=256)]
+    """Width, height and position of the network's windows are multiples of this."""
+    halo_px: Annotated[int, Meta(ge=0, le=512)]
+    """The context that the network needs around a nucleus's centre."""
+    decoder: Literal["star"]
+    threshold: Annotated[float, Meta(ge=0, le=1)]
+    """The least confidence that counts as a nucleus."""
+    classes: tuple[str, ...] = ()
+    training: dict[str, str | int | float] = {}
+    """The recipe: architecture, ancestor, seed, steps and so on."""
+    training_data: tuple[DataCredit, ...] = ()
+    licence: str = "unstated"

@@ -1,0 +1,1 @@
+"""Matching detections to the truth, and the scores that follow."""

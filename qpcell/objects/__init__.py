@@ -1,0 +1,1 @@
+"""The object table, its operations and its file formats."""

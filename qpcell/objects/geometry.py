@@ -1,0 +1,147 @@
+"""Many geometries as a few flat arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import shapely
+from numpy.typing import ArrayLike, NDArray
+from shapely import GeometryType
+
+Offsets = NDArray[np.int64]
+
+
+def offsets_of(counts: ArrayLike) -> Offsets:
+    """Return where runs of these lengths start, and lastly where they end."""
+    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
+
+
+def owners_of(offsets: Offsets) -> NDArray[np.int64]:
+    """Return, for each element, the index of the run that holds it."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def ranges(starts: NDArray[np.integer], counts: NDArray[np.integer]) -> NDArray[np.int64]:
+    """Return `arange(start, start + count)` for each pair, joined end to end."""
+    offsets = offsets_of(counts)
+    joined = np.repeat(starts - offsets[:-1], counts)
+    joined += np.arange(len(joined))
+    return joined
+
+
+@dataclass(frozen=True, eq=False)
+class Geometries:
+    """A column of points, lines or polygons, nested as `shapely.to_ragged_array` nests multipolygons.
+
+    An object has parts, a part has rings, a ring has vertices. A polygon's rings are closed, the outer one first.
+    A line or a point is a part with one open ring. A missing geometry has the kind -1 and no parts.
+    """
+
+    kinds: NDArray[np.int8]
+    """One `shapely.GeometryType` per object."""
+    xy: NDArray[np.float64]
+    ring_offsets: Offsets
+    """Into `xy`."""
+    part_offsets: Offsets
+    """Into the rings."""
+    object_offsets: Offsets
+    """Into the parts."""
+
+    @classmethod
+    def from_rings(cls, xy: NDArray[np.float64], ring_offsets: Offsets) -> Self:
+        """Make one polygon of each closed ring."""
+        each = np.arange(len(ring_offsets))
+        return cls(np.full(len(each) - 1, GeometryType.POLYGON, np.int8), xy, ring_offsets, each, each)
+
+    @classmethod
+    def from_vertices(cls, vertices: NDArray[np.floating]) -> Self:
+        """Make polygons from an array of (polygon, vertex, xy) whose rings are not yet closed."""
+        closed = np.concatenate([vertices, vertices[:, :1]], axis=1, dtype=np.float64)
+        return cls.from_rings(closed.reshape(-1, 2), np.arange(len(closed) + 1) * closed.shape[1])
+
+    @classmethod
+    def from_points(cls, xy: ArrayLike) -> Self:
+        points = np.asarray(xy, np.float64).reshape(-1, 2)
+        each = np.arange(len(points) + 1)
+        return cls(np.full(len(points), GeometryType.POINT, np.int8), points, each, each, each)
+
+    @classmethod
+    def from_shapely(cls, geometries: Sequence[shapely.Geometry | None] | NDArray[np.object_]) -> Self:
+        """Convert anything but geometry collections; `None` is a missing geometry."""
+        shapes = np.asarray(geometries, dtype=object)
+        parts, part_owner = shapely.get_parts(shapes, return_index=True)
+        filled = ~shapely.is_empty(parts)
+        parts, part_owner = parts[filled], part_owner[filled]
+        is_polygon = shapely.get_type_id(parts) == GeometryType.POLYGON
+        ring_counts = np.where(is_polygon, shapely.get_num_interior_rings(parts) + 1, 1)
+        rings = np.repeat(parts, ring_counts)
+        rings[np.repeat(is_polygon & (ring_counts > 1), ring_counts)] = shapely.get_rings(parts[ring_counts > 1])
+        return cls(
+            shapely.get_type_id(shapes).astype(np.int8),
+            shapely.get_coordinates(rings),
+            offsets_of(shapely.get_num_coordinates(rings)),
+            offsets_of(ring_counts),
+            offsets_of(np.bincount(part_owner, minlength=len(shapes))),
+        )
+
+    @classmethod
+    def concat(cls, columns: Sequence[Geometries]) -> Self:
+        columns = columns or [cls.from_points([])]
+
+        def joined(offsets: list[Offsets]) -> Offsets:
+            return offsets_of(np.concatenate([np.diff(each) for each in offsets]))
+
+        return cls(
+            np.concatenate([column.kinds for column in columns]),
+            np.concatenate([column.xy for column in columns]),
+            joined([column.ring_offsets for column in columns]),
+            joined([column.part_offsets for column in columns]),
+            joined([column.object_offsets for column in columns]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.kinds)
+
+    def __getitem__(self, rows: slice | NDArray[np.integer] | NDArray[np.bool_]) -> Self:
+        chosen = np.arange(len(self))[rows]
+        kinds = self.kinds[chosen]
+        nesting = []
+        for offsets in (self.object_offsets, self.part_offsets, self.ring_offsets):
+            counts = offsets[chosen + 1] - offsets[chosen]
+            nesting.append(offsets_of(counts))
+            chosen = ranges(offsets[chosen], counts)
+        return type(self)(kinds, self.xy.take(chosen, axis=0), *reversed(nesting))
+
+    @property
+    def vertex_offsets(self) -> Offsets:
+        """Where each object's vertices start in `xy`."""
+        return self.ring_offsets[self.part_offsets[self.object_offsets]]
+
+    def with_xy(self, xy: NDArray[np.float64]) -> Self:
+        """Return the same objects with every vertex moved."""
+        return replace(self, xy=xy)
+
+    def to_shapely(self) -> NDArray[np.object_]:
+        shapes = np.full(len(self), None, dtype=object)
+        for kind in np.unique(self.kinds[self.kinds >= 0]):
+            rows = self.kinds == kind
+            shapes[rows] = (self if rows.all() else self[rows])._of_one_kind(GeometryType(kind))
+        return shapes
+
+    def _of_one_kind(self, kind: GeometryType) -> NDArray[np.object_]:
+        if kind == GeometryType.POINT:
+            points = np.full(len(self), shapely.Point(), dtype=object)
+            points[np.diff(self.object_offsets) > 0] = shapely.points(self.xy)
+            return points
+        object_rings = self.part_offsets[self.object_offsets]
+        offsets = {
+            GeometryType.MULTIPOINT: (self.vertex_offsets,),
+            GeometryType.LINESTRING: (self.vertex_offsets,),
+            GeometryType.MULTILINESTRING: (self.ring_offsets, object_rings),
+            GeometryType.POLYGON: (self.ring_offsets, object_rings),
+            GeometryType.MULTIPOLYGON: (self.ring_offsets, self.part_offsets, self.object_offsets),
+        }[kind]
+        return shapely.from_ragged_array(kind, self.xy, offsets)

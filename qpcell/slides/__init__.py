@@ -1,0 +1,1 @@
+"""Slides: one thin reader per format, calibration, and resampling."""
