@@ -1,0 +1,56 @@
+"""Paths and URLs of slides: their names, and what a folder stands for."""
+
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from qpcell.errors import InputError
+
+Location = str | os.PathLike[str]
+
+_SLIDE_SUFFIXES = (
+    *(".tif", ".tiff", ".btf", ".tf2", ".tf8", ".svs", ".ndpi", ".qptiff", ".png", ".jpg", ".jpeg", ".czi", ".dcm"),
+    *(".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".zarr", ".zarr.zip", ".ozx"),
+)
+_SUFFIXES = re.compile(rf"(?<=.)(\.ome)?({'|'.join(map(re.escape, _SLIDE_SUFFIXES))})+$", re.IGNORECASE)
+_URL = re.compile(r"[a-z][a-z0-9+]+://\S*", re.IGNORECASE)
+
+
+def is_url(location: Location) -> bool:
+    return isinstance(location, str) and _URL.match(location) is not None
+
+
+def file_name(location: Location) -> str:
+    """The last part of a path or URL. It never holds a URL's password or query."""
+    if is_url(location):
+        return re.split(r"[/\\]", unquote(urlsplit(str(location)).path).rstrip("/"))[-1] or "slide"
+    return Path(os.path.abspath(location)).name  # noqa: PTH100 (resolve() would follow a link and take its target's name)
+
+
+def slide_name(location: Location) -> str:
+    """The file name without its image suffixes: `a.ome.tif` gives `a`."""
+    return _SUFFIXES.sub("", file_name(location))
+
+
+def explain(error: BaseException) -> str:
+    """Another library's error as one line, without the URLs in it, which may hold secrets."""
+    text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
+    return " ".join(_URL.sub("<URL>", text).split()).rstrip(".")[:300] or type(error).__name__
+
+
+def find_slides(paths: Iterable[Location]) -> list[Path | str]:
+    """Replace each folder of slides by its slides, sorted. Everything else passes through, URLs as text."""
+    slides: list[Path | str] = []
+    for location in paths:
+        path = Path(location)
+        if is_url(location):
+            slides.append(str(location))
+        elif not path.is_dir():
+            slides.append(path)
+        elif found := [entry for entry in sorted(path.iterdir()) if _SUFFIXES.search(entry.name)]:
+            slides += found
+        else:
+            raise InputError(f"The folder {file_name(path)} holds no slides.")
+    return slides

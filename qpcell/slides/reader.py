@@ -1,0 +1,89 @@
+"""What a reader of one format provides: a header, and decoded tiles."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qpcell.errors import InputError
+
+Size = tuple[int, int]
+"""Width and height, in pixels."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The image and plane asked for. None leaves the choice to the reader."""
+
+    series: int | str | None = None
+    z: int | None = None
+    t: int | None = None
+
+    def choose_series(self, names: Sequence[str], default: int = 0) -> int:
+        if self.series is None:
+            return default
+        if self.series in names:
+            return names.index(str(self.series))
+        if str(self.series).isdecimal() and int(self.series) < len(names):
+            return int(self.series)
+        listed = ", ".join(f"{index} ({name})" if name else str(index) for index, name in enumerate(names[:12]))
+        raise InputError(f"it has no series {self.series}. Choose from {listed}{', ...' if names[12:] else ''}")
+
+    def choose_plane(self, z_count: int, t_count: int) -> tuple[int, int]:
+        z, t = self.z or 0, self.t or 0
+        for axis, index, count in ("z plane", z, z_count), ("time point", t, t_count):
+            if not 0 <= index < count:
+                raise InputError(f"it has no {axis} {index}. Choose from 0 to {count - 1}")
+        return z, t
+
+
+@dataclass(frozen=True, kw_only=True)
+class Header:
+    """What a file says about one plane of one of its images."""
+
+    format: str
+    level_sizes: Sequence[Size]
+    tile_sizes: Sequence[Size]
+    dtype: np.dtype
+    channels: int
+    samples: int = 1
+    """How many channels are stored, and so decoded, together."""
+    channel_names: Sequence[str | None] = ()
+    is_rgb: bool = False
+    tagged_pixel_size_um: tuple[float, float] | None = None
+    tagged_as_resolution: bool = False
+    """The size comes from a dots-per-inch field, which most programs fill with a screen or print value."""
+    downsamples: Sequence[tuple[float, float]] | None = None
+    """Only where the sizes of the levels do not tell."""
+    origin_px: tuple[int, int] = (0, 0)
+    series: int = 0
+    series_names: Sequence[str] = ("",)
+    z: int = 0
+    z_count: int = 1
+    t: int = 0
+    t_count: int = 1
+
+
+class Reader(ABC):
+    """An open file. Caching, assembling windows and wording errors are left to `Slide`."""
+
+    header: Header
+
+    @abstractmethod
+    def read_tile(self, level: int, column: int, row: int, plane: int) -> np.ndarray | None:
+        """Decode one tile to [height, width, samples], or return None where nothing was scanned.
+
+        `plane` counts groups of `header.samples` channels. A tile may overhang the image, or stop at its edge.
+        Called from many threads at once.
+        """
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def tile_slices(self, level: int, column: int, row: int) -> tuple[slice, slice]:
+        """The rows and columns of a level that a tile covers."""
+        (width, height), (across, down) = self.header.level_sizes[level], self.header.tile_sizes[level]
+        return slice(row * down, min((row + 1) * down, height)), slice(
+            column * across, min((column + 1) * across, width)
+        )

@@ -1,0 +1,1 @@
+"""One thin reader per format. `qpcell.slides.opening` lists them."""

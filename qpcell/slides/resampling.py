@@ -1,0 +1,167 @@
+"""The slide at any scale, on one slide-wide grid."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import cv2
+import numpy as np
+
+from qpcell.errors import UsageError
+from qpcell.slides.slide import Slide
+from qpcell.slides.tiles import TileCache, paste_tiles
+
+# Pixels are always computed in the same blocks of the grid, so no rounding can depend on the window asked for.
+_BLOCK = (256, 128)
+_CACHE_BYTES = 16 << 20
+# A level this much coarser than the grid still serves, which saves decoding four times the pixels.
+_LEVEL_TOLERANCE = 1.02
+_OPENCV_TYPES = (np.uint8, np.uint16, np.float32)
+
+_Channels = tuple[int, ...]
+_Read = Callable[[int, int, int, int, _Channels], np.ndarray]
+
+
+class Resampled:
+    """A slide on a grid whose pixel (i, j) covers full-resolution [i dx, (i + 1) dx) by [j dy, (j + 1) dy).
+
+    Shrinking averages areas, and enlarging is bilinear. A position has the same value in every window that holds it.
+    Any number of threads may read at once.
+    """
+
+    def __init__(self, slide: Slide, downsample_x: float, downsample_y: float) -> None:
+        if not (0 < downsample_x < math.inf and 0 < downsample_y < math.inf):
+            raise UsageError(f"Downsamples must be positive, not {downsample_x} and {downsample_y}.")
+        self.slide, self.downsample_x, self.downsample_y = slide, downsample_x, downsample_y
+        self.width = max(1, math.ceil(slide.width / downsample_x - 1e-6))
+        self.height = max(1, math.ceil(slide.height / downsample_y - 1e-6))
+        self._cache = TileCache(_CACHE_BYTES)
+
+        steps = [(downsample_x / level.downsample_x, downsample_y / level.downsample_y) for level in slide.levels]
+        index = max((index for index, step in enumerate(steps) if min(step) * _LEVEL_TOLERANCE >= 1), default=0)
+        level, (step_x, step_y) = slide.levels[index], steps[index]
+        self._source: _Read = partial(_read_level, slide, index)
+        # Halving is the cheapest way to shrink, and leaves the last step a small source for each block.
+        width, height = level.width, level.height
+        while max(step_x, step_y) >= 4:
+            by_x, by_y = 2 if step_x >= 4 else 1, 2 if step_y >= 4 else 1
+            width, height, step_x, step_y = -(-width // by_x), -(-height // by_y), step_x / by_x, step_y / by_y
+            halved = partial(_read_halved, self._source, slide.dtype, by_x, by_y)
+            self._source = partial(_read_extended, halved, width, height)
+        self._step = _snap(step_x, self.width), _snap(step_y, self.height)
+
+    def read(self, x: int, y: int, width: int, height: int, channels: Sequence[int] | None = None) -> np.ndarray:
+        """Read a window into a new array of [height, width, channels]. Outside the image is its mirror image."""
+        if width < 1 or height < 1:
+            raise UsageError(f"A window of {width} × {height} pixels is empty.")
+        wanted = tuple(range(len(self.slide.channel_names)) if channels is None else channels)
+        columns, rows = _mirrored(x, width, self.width), _mirrored(y, height, self.height)
+        left, top = int(columns.min()), int(rows.min())
+        inside = (left, top, int(columns.max()) + 1 - left, int(rows.max()) + 1 - top)
+        if self._step == (1, 1):
+            window = self._source(*inside, wanted)
+        else:
+            window = np.empty((inside[3], inside[2], len(wanted)), self.slide.dtype)
+            paste_tiles(window, left, top, _BLOCK, partial(self._block, wanted))
+        if x < 0 or x + width > self.width:
+            window = window.take(columns - left, axis=1)
+        if y < 0 or y + height > self.height:
+            window = window.take(rows - top, axis=0)
+        return window
+
+    def _block(self, channels: _Channels, column: int, row: int) -> np.ndarray:
+        return self._cache.get((channels, column, row), partial(self._compute, channels, column, row))
+
+    def _compute(self, channels: _Channels, column: int, row: int) -> np.ndarray:
+        x, y = column * _BLOCK[0], row * _BLOCK[1]
+        width, height = min(_BLOCK[0], self.width - x), min(_BLOCK[1], self.height - y)
+        step_x, step_y = self._step
+        if step_x.is_integer() and step_y.is_integer():
+            return _read_shrunk(self._source, int(step_x), int(step_y), x, y, width, height, channels)
+
+        # Interpolating between means of n pixels gives the exact mean over n pixels' width at any position.
+        kernel_x, kernel_y = _area_kernel(step_x), _area_kernel(step_y)
+        first_x = (x + 0.5) * step_x - len(kernel_x) / 2
+        first_y = (y + 0.5) * step_y - len(kernel_y) / 2
+        left, top = math.floor(first_x), math.floor(first_y)
+        across, down = math.ceil(width * step_x) + len(kernel_x) + 1, math.ceil(height * step_y) + len(kernel_y) + 1
+        to_source = np.array([[step_x, 0, first_x - left], [0, step_y, first_y - top]])
+
+        def resample(pixels: np.ndarray) -> np.ndarray:
+            if len(kernel_x) > 1 or len(kernel_y) > 1:
+                pixels = cv2.sepFilter2D(pixels, -1, kernel_x, kernel_y, anchor=(0, 0))
+            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+            return cv2.warpAffine(pixels, to_source, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
+
+        return _with_opencv(resample, self._source(left, top, across, down, channels))
+
+
+def _snap(step: float, length: int) -> float:
+    """Round a step to a whole number if that moves no pixel by more than a hundredth of its width."""
+    return float(round(step)) if abs(step - round(step)) * length < 0.01 * step else step
+
+
+def _area_kernel(step: float) -> np.ndarray:
+    """A box of whole pixels, with ends that give it the spread of a box `step` wide."""
+    whole = max(1, math.floor(step + 0.1))
+    end = whole * (step**2 - whole**2) / (6 * (whole + 1) ** 2 - 2 * (step**2 - 1))
+    kernel = np.array([end, *[1] * whole, end] if end > 0.01 else [1] * whole, np.float32)
+    return kernel / kernel.sum()
+
+
+def _mirrored(start: int, length: int, size: int) -> np.ndarray:
+    positions = np.arange(start, start + length) % (2 * size)
+    return np.minimum(positions, 2 * size - 1 - positions)
+
+
+def _read_level(slide: Slide, index: int, x: int, y: int, width: int, height: int, channels: _Channels) -> np.ndarray:
+    def read(x: int, y: int, width: int, height: int, channels: _Channels) -> np.ndarray:
+        return slide.read(x, y, width, height, level=index, channels=channels)
+
+    level = slide.levels[index]
+    return _read_extended(read, level.width, level.height, x, y, width, height, channels)
+
+
+def _read_extended(
+    read: _Read, full_width: int, full_height: int, x: int, y: int, width: int, height: int, channels: _Channels
+) -> np.ndarray:
+    """Read a window, repeating the image's edge where the window passes it."""
+    if 0 <= x <= full_width - width and 0 <= y <= full_height - height:
+        return read(x, y, width, height, channels)
+    columns = np.arange(x, x + width).clip(0, full_width - 1)
+    rows = np.arange(y, y + height).clip(0, full_height - 1)
+    left, top = int(columns[0]), int(rows[0])
+    inside = read(left, top, int(columns[-1]) + 1 - left, int(rows[-1]) + 1 - top, channels)
+    return inside.take(columns - left, axis=1).take(rows - top, axis=0)
+
+
+def _read_halved(
+    read: _Read, dtype: np.dtype, by_x: int, by_y: int, x: int, y: int, width: int, height: int, channels: _Channels
+) -> np.ndarray:
+    """Halve piece by piece, so that a chain of halvings needs little memory however long it is."""
+    window = np.empty((height, width, len(channels)), dtype)
+    for top in range(0, height, 256):
+        for left in range(0, width, 1024):
+            piece = window[top : top + 256, left : left + 1024]
+            piece[:] = _read_shrunk(read, by_x, by_y, x + left, y + top, piece.shape[1], piece.shape[0], channels)
+    return window
+
+
+def _read_shrunk(
+    read: _Read, by_x: int, by_y: int, x: int, y: int, width: int, height: int, channels: _Channels
+) -> np.ndarray:
+    pixels = read(x * by_x, y * by_y, width * by_x, height * by_y, channels)
+    return _with_opencv(partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_AREA), pixels)
+
+
+def _with_opencv(operation: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
+    """Apply an operation to any type and number of channels, though OpenCV takes few of either."""
+    if pixels.dtype not in _OPENCV_TYPES:
+        result = _with_opencv(operation, pixels.astype(np.float32))
+        if pixels.dtype.kind != "f":
+            limits = np.iinfo(pixels.dtype)
+            result = np.rint(result).clip(limits.min, np.nextafter(np.float32(limits.max + 1), 0))
+        return result.astype(pixels.dtype)
+    if pixels.shape[2] in (1, 3, 4):
+        return np.atleast_3d(operation(pixels))
+    return np.stack([operation(pixels[..., channel]) for channel in range(pixels.shape[2])], axis=-1)
