@@ -49,6 +49,8 @@ class Geometries:
     """Into the rings."""
     object_offsets: Offsets
     """Into the parts."""
+    checked: bool = False
+    """Set by `validity.importable`, so that a writer need not check again. Moving a vertex clears it."""
 
     @classmethod
     def from_rings(cls, xy: NDArray[np.float64], ring_offsets: Offsets) -> Self:
@@ -67,6 +69,11 @@ class Geometries:
         points = np.asarray(xy, np.float64).reshape(-1, 2)
         each = np.arange(len(points) + 1)
         return cls(np.full(len(points), GeometryType.POINT, np.int8), points, each, each, each)
+
+    @classmethod
+    def missing(cls, count: int) -> Self:
+        none = np.zeros(1, np.int64)
+        return cls(np.full(count, -1, np.int8), np.empty((0, 2)), none, none, np.zeros(count + 1, np.int64), True)
 
     @classmethod
     def from_shapely(cls, geometries: Sequence[shapely.Geometry | None] | NDArray[np.object_]) -> Self:
@@ -100,6 +107,7 @@ class Geometries:
             joined([column.ring_offsets for column in columns]),
             joined([column.part_offsets for column in columns]),
             joined([column.object_offsets for column in columns]),
+            all(column.checked for column in columns),
         )
 
     def __len__(self) -> int:
@@ -113,7 +121,8 @@ class Geometries:
             counts = offsets[chosen + 1] - offsets[chosen]
             nesting.append(offsets_of(counts))
             chosen = ranges(offsets[chosen], counts)
-        return type(self)(kinds, self.xy.take(chosen, axis=0), *reversed(nesting))
+        objects, parts, rings = nesting
+        return type(self)(kinds, self.xy.take(chosen, axis=0), rings, parts, objects, self.checked)
 
     @property
     def vertex_offsets(self) -> Offsets:
@@ -122,7 +131,64 @@ class Geometries:
 
     def with_xy(self, xy: NDArray[np.float64]) -> Self:
         """Return the same objects with every vertex moved."""
-        return replace(self, xy=xy)
+        return replace(self, xy=xy, checked=False)
+
+    def with_rows(self, rows: NDArray[np.integer], others: Geometries) -> Self:
+        """Return the column with `others` in place of these rows."""
+        order = np.arange(len(self))
+        order[rows] = len(self) + np.arange(len(others))
+        return self.concat([self, others])[order]
+
+    @property
+    def is_empty(self) -> NDArray[np.bool_]:
+        """True also where the geometry is missing."""
+        return np.diff(self.object_offsets) == 0
+
+    @property
+    def is_area(self) -> NDArray[np.bool_]:
+        return (self.kinds == GeometryType.POLYGON) | (self.kinds == GeometryType.MULTIPOLYGON)
+
+    @property
+    def ring_owners(self) -> NDArray[np.int64]:
+        """The object that each ring belongs to."""
+        return owners_of(self.part_offsets[self.object_offsets])
+
+    def closed(self) -> Self:
+        """Repeat first vertices until each polygon's ring is closed and has four vertices, and each line has two."""
+        starts, counts = self.ring_offsets[:-1], np.diff(self.ring_offsets)
+        owners = self.ring_owners
+        is_area = self.is_area[owners]
+        is_line = np.isin(self.kinds, [GeometryType.LINESTRING, GeometryType.MULTILINESTRING])[owners]
+        is_open = (self.xy[starts] != self.xy[starts + counts - 1]).any(axis=1)
+        added = np.where(is_area, np.maximum(is_open, 4 - counts), is_line & (counts == 1))
+        if not added.any():
+            return self
+        xy = np.insert(self.xy, np.repeat(starts + counts, added), self.xy[np.repeat(starts, added)], axis=0)
+        return replace(self, xy=xy, ring_offsets=offsets_of(counts + added))
+
+    def centroids(self) -> NDArray[np.float64]:
+        """Return each object's centroid as QuPath and shapely define it; NaN for an empty one."""
+        centroids = np.full((len(self), 2), np.nan)
+        if not len(self.xy):
+            return centroids
+        starts, owners = self.ring_offsets[:-1], self.ring_owners
+        origins = self.xy[starts]
+        x, y = (self.xy[:, axis] - np.repeat(origins[:, axis], np.diff(self.ring_offsets)) for axis in (0, 1))
+        # Each ring starts at its own origin, so the step from one ring to the next adds nothing.
+        next_x, next_y = np.roll(x, -1), np.roll(y, -1)
+        cross = x * next_y - next_x * y
+        areas = np.add.reduceat(cross, starts)
+        signs = -np.sign(areas)
+        signs[self.part_offsets[:-1]] *= -1
+        totals = np.bincount(owners, signs * areas, len(self))
+        solid = self.is_area & (totals > 0)
+        for axis, sums in enumerate((x + next_x, y + next_y)):
+            moments = np.add.reduceat(sums * cross, starts) / 3 + areas * origins[:, axis]
+            centroids[solid, axis] = np.bincount(owners, signs * moments, len(self))[solid] / totals[solid]
+        rest = ~solid & ~self.is_empty
+        if rest.any():
+            centroids[rest] = shapely.bounds(shapely.centroid(self[rest].to_shapely()))[:, :2]
+        return centroids
 
     def to_shapely(self) -> NDArray[np.object_]:
         shapes = np.full(len(self), None, dtype=object)

@@ -1,0 +1,1 @@
+"""Object files. A format is one module here and one line in `registry`."""

@@ -1,0 +1,194 @@
+"""Writing GeoJSON that QuPath imports: one feature on each line, and the same bytes however the rows are batched."""
+
+import gzip
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import orjson
+from shapely import GeometryType
+
+from qpcell.objects.classification import Classification
+from qpcell.objects.collection import Objects
+from qpcell.objects.formats.bulk_text import Column, joined_rows, number_texts
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ids import ids_to_text
+from qpcell.objects.table import DEFAULT_PLANE, Extras, ObjectTable, ObjectType, decoded, is_absent
+from qpcell.objects.validity import importable
+
+logger = logging.getLogger(__name__)
+
+GEOMETRY_NAMES = {
+    GeometryType.POINT: "Point",
+    GeometryType.LINESTRING: "LineString",
+    GeometryType.POLYGON: "Polygon",
+    GeometryType.MULTIPOINT: "MultiPoint",
+    GeometryType.MULTILINESTRING: "MultiLineString",
+    GeometryType.MULTIPOLYGON: "MultiPolygon",
+}
+_ROWS_AT_ONCE = 1000  # the pieces stay in the processor's cache, and other threads get their turn
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
+
+
+def write(objects: Objects, path: Path) -> None:
+    with path.open("wb") as file:
+        file.writelines(chunks(objects))
+
+
+def write_gzip(objects: Objects, path: Path) -> None:
+    with path.open("wb") as file, gzip.GzipFile("", "wb", compresslevel=1, fileobj=file, mtime=0) as packed:
+        packed.writelines(chunks(objects))
+
+
+def chunks(objects: Objects) -> Iterator[bytes]:
+    """Yield the file, piece by piece."""
+    provenance = _members({"qpcell": objects.provenance or None})
+    yield b'{"type":"FeatureCollection"%b,"features":[' % provenance
+    repaired = lost = 0
+    first = True
+    for table in objects.batches():
+        outlines = importable(table.geometry)
+        nuclei = importable(table.nucleus or Geometries.missing(len(table)))
+        repaired += int(outlines.repaired.sum() + nuclei.repaired.sum())
+        lost += int(outlines.lost.sum() + nuclei.lost.sum())
+        for text in _texts(replace(table, geometry=outlines.geometries, nucleus=nuclei.geometries)):
+            yield text[1:] if first else text
+            first = False
+    yield b"\n]}\n"
+    if repaired:
+        logger.warning("Repaired %d invalid outline(s), which QuPath would have refused or changed.", repaired)
+    if lost:
+        logger.warning("%d outline(s) enclosed no area and were written empty.", lost)
+
+
+def _texts(table: ObjectTable) -> Iterator[bytes]:
+    """Yield the features, each after a comma and a line break."""
+    if table.parents.any():
+        yield _nested(table, _features(table).split(b",\n")[1:])
+    elif len(table) <= 2 * _ROWS_AT_ONCE:
+        yield _features(table)
+    else:
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            yield _features(table[start : start + _ROWS_AT_ONCE])
+
+
+def _features(table: ObjectTable) -> bytes:
+    columns = [b',\n{"type":"Feature"', *_ids(table), b',"geometry":', _outlines(table), _nuclei(table)]
+    types = [b',"properties":{"objectType":"%b"' % each.label.encode() for each in ObjectType]
+    classes = [_class_member(each) for each in table.classes]
+    if table.extras is not None:
+        columns.append([_members(row.foreign_members, keep_null=True) if row else b"" for row in table.extras])
+    columns += [decoded(types, table.types).tolist(), decoded(classes, table.class_codes, b"").tolist()]
+    if table.extras is not None:
+        columns.append([_extra_properties(row) if row else b"" for row in table.extras])
+    return joined_rows([*columns, *_measurements(table), b"}}"], len(table))
+
+
+def _nested(table: ObjectTable, features: list[bytes]) -> bytes:
+    """Move each feature into the `childObjects` of the nearest earlier feature that has its parent's id."""
+    rows_by_id: dict[bytes, int] = {}
+    children: dict[int | None, list[int]] = {}
+    for row, (own, parent) in enumerate(zip(ids_to_text(table.ids), ids_to_text(table.parents), strict=True)):
+        children.setdefault(rows_by_id.get(parent) if parent else None, []).append(row)
+        rows_by_id[own] = row
+    for row in sorted((row for row in children if row is not None), reverse=True):
+        inside = b",".join(features[child] for child in children[row])
+        features[row] = b'%b,"childObjects":[%b]}}' % (features[row][:-2], inside)
+    return b"".join(b",\n" + features[row] for row in children[None])
+
+
+def _ids(table: ObjectTable) -> list[Column]:
+    texts = ids_to_text(table.ids).tolist()
+    if all(texts):
+        return [b',"id":"', texts, b'"']
+    pairs = zip(texts, table.extra("foreign_id"), strict=True)
+    return [[_members({"id": text.decode() or foreign}) for text, foreign in pairs]]
+
+
+def _outlines(table: ObjectTable) -> list[bytes]:
+    texts = _geometries(table.geometry, table, "is_ellipse")
+    for row in np.flatnonzero(table.geometry.is_empty):
+        # The only empty geometry that QuPath reads on every type of object is a polygon.
+        texts[row] = b"{}" if table.types[row] == ObjectType.ROOT else b'{"type":"Polygon","coordinates":[]}'
+    return texts
+
+
+def _nuclei(table: ObjectTable) -> Column:
+    if table.nucleus is None or table.nucleus.is_empty.all():
+        return b""
+    texts = _geometries(table.nucleus, table, "nucleus_is_ellipse", b',"nucleusGeometry":')
+    for row in np.flatnonzero(table.nucleus.is_empty):
+        texts[row] = b""
+    return texts
+
+
+def _geometries(column: Geometries, table: ObjectTable, ellipse_flag: str, key: bytes = b"") -> list[bytes]:
+    endings = [b"}"] * len(table)
+    for row in np.flatnonzero((table.planes != DEFAULT_PLANE).any(axis=1)):
+        endings[row] = b',"plane":{"c":%d,"z":%d,"t":%d}}' % tuple(table.planes[row].tolist())
+    for row in np.flatnonzero(table.extra(ellipse_flag)):
+        endings[row] = b',"isEllipse":true' + endings[row]
+
+    xy = np.ascontiguousarray(column.xy)
+    rings = [orjson.dumps(xy[start:end], None, _NUMPY) for start, end in pairwise(column.ring_offsets.tolist())]
+    if len(rings) == len(column) and (column.kinds == GeometryType.POLYGON).all() and not column.is_empty.any():
+        template = key + b'{"type":"Polygon","coordinates":[%b]%b'
+        return [template % pair for pair in zip(rings, endings, strict=True)]
+    parts = [b",".join(rings[start:end]) for start, end in pairwise(column.part_offsets.tolist())]
+    spans = pairwise(column.object_offsets.tolist())
+    return [
+        key + _geometry(kind, parts[start:end]) + ending if end > start else b""
+        for kind, (start, end), ending in zip(column.kinds.tolist(), spans, endings, strict=True)
+    ]
+
+
+def _geometry(kind: GeometryType, parts: list[bytes]) -> bytes:
+    """Return a geometry without its closing brace. Each part is its rings' arrays, joined by commas."""
+    if kind in (GeometryType.POINT, GeometryType.MULTIPOINT):
+        parts = [part[1:-1] for part in parts]
+    elif kind in (GeometryType.POLYGON, GeometryType.MULTIPOLYGON):
+        parts = [b"[%b]" % part for part in parts]
+    coordinates = b"[%b]" % b",".join(parts) if kind >= GeometryType.MULTIPOINT else parts[0]
+    return b'{"type":"%b","coordinates":%b' % (GEOMETRY_NAMES[kind].encode(), coordinates)
+
+
+def _measurements(table: ObjectTable) -> list[Column]:
+    keys = [orjson.dumps(name) + b":" for name in table.measurements]
+    texts = [number_texts(values, quote=b'"') for values in table.measurements.values()]
+    if not keys:
+        return []
+    if any(is_absent(values).any() for values in table.measurements.values()):
+        pairs = [[text and key + text for text in column] for key, column in zip(keys, texts, strict=True)]
+        rows = (b",".join(filter(None, row)) for row in zip(*pairs, strict=True))
+        return [[row and b',"measurements":{%b}' % row for row in rows]]
+    columns: list[Column] = []
+    for key, column in zip(keys, texts, strict=True):
+        columns += [(b"," if columns else b',"measurements":{') + key, column]
+    return [*columns, b"}"]
+
+
+def _class_member(classification: Classification) -> bytes:
+    names = classification.names
+    naming: dict[str, Any] = {"name": names[0]} if len(names) == 1 else {"names": names}
+    return _members({"classification": naming | {"color": classification.color}})
+
+
+def _extra_properties(extras: Extras) -> bytes:
+    known = {
+        "name": extras.name,
+        "color": extras.color and extras.color[:3],
+        "isLocked": extras.is_locked or None,
+        "isMissing": extras.is_missing,
+        "metadata": extras.metadata or None,
+    }
+    return _members(known) + _members(extras.foreign_properties, keep_null=True)
+
+
+def _members(values: dict[str, Any], keep_null: bool = False) -> bytes:
+    """Return `,"key":value` for each. QuPath refuses a null in most of the keys that it knows."""
+    kept = values if keep_null else {key: value for key, value in values.items() if value is not None}
+    return b"," + orjson.dumps(kept, None, _NUMPY)[1:-1] if kept else b""
