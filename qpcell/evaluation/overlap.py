@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import connected_components
 
 from qpcell.errors import InputError
 from qpcell.evaluation.assignment import Indices
-from qpcell.measure.raster import pixel_runs
+from qpcell.objects.raster import pixel_runs
 from qpcell.objects.geometry import Geometries, ranges
 
 Outlines = Geometries | NDArray[np.integer]
