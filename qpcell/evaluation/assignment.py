@@ -1,14 +1,18 @@
 """One-to-one pairing of two sets, given only the pairs that are allowed."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components, min_weight_full_bipartite_matching
+from scipy.sparse import csr_array
+from scipy.sparse.csgraph import breadth_first_order, dijkstra
+
+from qpcell.objects.geometry import offsets_of
 
 Indices = NDArray[np.int64]
 
-_BATCH_PAIRS = 2000
-"""SciPy's solver takes time quadratic in its input, so separate clusters go to it about this many pairs at a time."""
+_STEP = 1e-13
+"""Added to every move, as a share of the largest gain, so that ties go to the shortest chain."""
 
 
 def first_come(left: Indices, right: Indices, order: Indices) -> Indices:
@@ -23,26 +27,102 @@ def first_come(left: Indices, right: Indices, order: Indices) -> Indices:
 
 
 def best_total(left: Indices, right: Indices, gains: NDArray[np.float64]) -> Indices:
-    """Return the indices of the one-to-one pairs whose `gains`, none negative, have the greatest sum."""
+    """Return the indices of the one-to-one pairs whose positive `gains` have the greatest sum.
+
+    This is the Hungarian method, with one search per round for the augmenting paths of all waiting rows. SciPy's
+    sparse solver takes quadratic time on a cluster, and in crowded tissue the whole slide is one cluster.
+    """
     if not len(gains):
         return np.empty(0, np.int64)
-    nodes = left.max() + right.max() + 2
-    graph = coo_array((np.ones(len(left), bool), (left, right + left.max() + 1)), shape=(nodes, nodes))
-    cluster = connected_components(graph, directed=False)[1][left]
-    alone = np.bincount(cluster)[cluster] == 1
-    contested = np.flatnonzero(~alone)
-    contested = contested[np.argsort(cluster[contested], kind="stable")]
-    starts = np.flatnonzero(np.diff(cluster[contested], prepend=-1))
-    cuts = starts[np.unique(starts // _BATCH_PAIRS, return_index=True)[1]]
-    solved = [batch[_solve(left[batch], right[batch], gains[batch])] for batch in np.split(contested, cuts)[1:]]
-    return np.sort(np.concatenate([np.flatnonzero(alone), *solved]))
+    market = _Market.of(left, right, gains)
+    while (market.held[market.row] < 0).any():
+        market.drop_settled_rows()
+        market.seat_waiting_rows()
+    return np.flatnonzero(market.held[left] == right)
 
 
-def _solve(left: Indices, right: Indices, gains: NDArray[np.float64]) -> Indices:
-    rows, columns = np.unique(left, return_inverse=True)[1], np.unique(right, return_inverse=True)[1]
-    spare = np.arange(rows.max() + 1)
-    # Each row gets a spare column that gains nothing. Whole numbers keep rounding from stalling the solver.
-    weights = np.rint(np.concatenate([gains, np.zeros(len(spare))]) / max(gains.max(), 1e-300) * 2**36) + 1
-    graph = coo_array((weights, (np.concatenate([rows, spare]), np.concatenate([columns, spare + columns.max() + 1]))))
-    partner = min_weight_full_bipartite_matching(graph.tocsr(), maximize=True)[1]
-    return np.flatnonzero(partner[rows] == columns)
+@dataclass
+class _Market:
+    """Rows that bid for columns. A row holds the column it values most at today's prices, and a free column costs 0."""
+
+    row: Indices
+    column: Indices
+    gain: NDArray[np.float64]
+    """With `row` and `column`, the pairs still in play: by row, and within a row by falling gain."""
+    price: NDArray[np.float64]
+    owner: Indices
+    """Each column's row, or -1."""
+    held: Indices
+    """Each row's column, or -1 while it waits."""
+
+    @classmethod
+    def of(cls, left: Indices, right: Indices, gains: NDArray[np.float64]) -> "_Market":
+        # Each row also gets a column of its own that gains nothing: to take it is to stay unpaired.
+        spare = np.arange(left.max() + 1)
+        row, column = np.concatenate([left, spare]), np.concatenate([right, spare + right.max() + 1])
+        gain = np.concatenate([gains / gains.max(), np.zeros(len(spare))])
+        order = np.argsort(row - 1j * gain, kind="stable")
+        columns = column.max() + 1
+        return cls(
+            row[order], column[order], gain[order], np.zeros(columns), np.full(columns, -1), np.full(len(spare), -1)
+        )
+
+    def drop_settled_rows(self) -> None:
+        """Prices only rise, so a row that no waiting row can displace now is settled for good."""
+        if (self.held < 0).all():
+            return
+        rows, moves, _ = self._moves()
+        live = np.zeros(len(self.held), bool)
+        live[rows[breadth_first_order(moves, len(rows), return_predecessors=False)[1:]]] = True
+        self._keep(live[self.row])
+
+    def seat_waiting_rows(self) -> None:
+        """Raise prices until each row's cheapest chain of moves to a free column costs nothing, then make the moves."""
+        rows, moves, way_out = self._moves()
+        cost, displaced = dijkstra(moves.T, indices=len(rows), return_predecessors=True)
+        before = self.held[rows]
+        self.price[before[before >= 0]] += cost[:-1][before >= 0]
+        movers = _separate_chains(np.flatnonzero(before < 0), displaced, way_out)
+        after = np.where(displaced[movers] == len(rows), way_out[movers], before.take(displaced[movers], mode="clip"))
+        self.held[rows[movers]], self.owner[after] = after, rows[movers]
+        self._keep((self.gain >= self.price[self.column]) | (self.held[self.row] == self.column))
+
+    def _keep(self, pairs: NDArray[np.bool_]) -> None:
+        self.row, self.column, self.gain = self.row[pairs], self.column[pairs], self.gain[pairs]
+
+    def _moves(self) -> tuple[Indices, csr_array, Indices]:
+        """Return the rows in play, a graph of what each loses by taking another's column, and its best free column.
+
+        The graph's last node stands for the free columns, and leads on to the waiting rows.
+        """
+        first = np.diff(self.row, prepend=-1) > 0
+        rows, node = self.row[first], np.cumsum(first) - 1
+        value, rival = self.gain - self.price[self.column], self.owner[self.column]
+        loss = np.maximum.reduceat(value, np.flatnonzero(first))[node] - value + _STEP
+        free = np.flatnonzero(rival < 0)
+        best_free = free[np.diff(node[free], prepend=-1) > 0]
+        way_out = np.full(len(rows), -1)
+        way_out[node[best_free]] = self.column[best_free]
+        usable = (rival >= 0) & (rival != self.row)
+        usable[best_free] = True
+        node_of = np.full(len(self.held) + 1, len(rows), np.int32)
+        node_of[rows] = np.arange(len(rows))
+        waiting = np.flatnonzero(self.held[rows] < 0).astype(np.int32)
+        counts = np.append(np.bincount(node[usable], minlength=len(rows)), len(waiting))
+        edges = np.append(loss[usable], np.ones(len(waiting))), np.append(node_of[rival[usable]], waiting)
+        return rows, csr_array((*edges, offsets_of(counts).astype(np.int32)), shape=(len(counts),) * 2), way_out
+
+
+def _separate_chains(starts: Indices, displaced: Indices, way_out: Indices) -> Indices:
+    """Return the nodes on one chain to each free column. Chains that end apart share no node."""
+    nodes, chains = [], []
+    node, chain, end = starts, np.arange(len(starts)), np.empty(len(starts), np.int64)
+    while len(node):
+        nodes.append(node)
+        chains.append(chain)
+        end[chain] = way_out[node]
+        going = displaced[node] < len(way_out)
+        node, chain = displaced[node[going]], chain[going]
+    wins = np.zeros(len(starts), bool)
+    wins[np.unique(end, return_index=True)[1]] = True
+    return np.concatenate(nodes)[wins[np.concatenate(chains)]]

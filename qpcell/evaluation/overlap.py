@@ -12,8 +12,8 @@ from scipy.sparse.csgraph import connected_components
 
 from qpcell.errors import InputError
 from qpcell.evaluation.assignment import Indices
-from qpcell.objects.raster import pixel_runs
 from qpcell.objects.geometry import Geometries, ranges
+from qpcell.objects.raster import pixel_runs
 
 Outlines = Geometries | NDArray[np.integer]
 """Polygons, or a label image: 0 is background, and the objects are its other values in rising order."""
