@@ -34,7 +34,7 @@ INTENSITY_SHADES = {"Negative": 1.25, "Positive": 0.75, "1+": 0.9, "2+": 0.6, "3
 
 @dataclass(frozen=True)
 class Classification:
-    """A class such as `("Tumor", "Positive")`: the base name first. With no colour it gets the one QuPath would give."""
+    """A class such as `("Tumor", "Positive")`: base name first. With no colour it gets the one QuPath would give."""
 
     names: tuple[str, ...]
     color: Color = ()

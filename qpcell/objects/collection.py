@@ -70,7 +70,10 @@ class Objects:
 
     @property
     def slide_name(self) -> str | None:
-        return self.provenance.get("slide", {}).get("name")
+        """The slide that the provenance names, or else the name of the file that the objects came from."""
+        if name := self.provenance.get("slide", {}).get("name"):
+            return name
+        return Path(self.sources[0].name.removesuffix(".gz")).stem if self.sources else None
 
     def write(self, path: str | os.PathLike[str], format: str | None = None) -> Path:
         """Write the objects in one pass, in the format that the suffix names. The file appears only when complete."""

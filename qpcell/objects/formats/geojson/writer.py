@@ -14,7 +14,7 @@ from shapely import GeometryType
 
 from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
-from qpcell.objects.formats.bulk_text import Column, joined_rows, number_texts
+from qpcell.objects.formats.bulk_text import Column, joined_rows, number_texts, ring_texts
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.ids import ids_to_text
 from qpcell.objects.table import DEFAULT_PLANE, Extras, ObjectTable, ObjectType, decoded, is_absent
@@ -31,7 +31,6 @@ GEOMETRY_NAMES = {
     GeometryType.MULTIPOLYGON: "MultiPolygon",
 }
 _ROWS_AT_ONCE = 1000  # the pieces stay in the processor's cache, and other threads get their turn
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 
 
 def write(objects: Objects, path: Path) -> None:
@@ -133,12 +132,11 @@ def _geometries(column: Geometries, table: ObjectTable, ellipse_flag: str, key: 
     for row in np.flatnonzero(table.extra(ellipse_flag)):
         endings[row] = b',"isEllipse":true' + endings[row]
 
-    xy = np.ascontiguousarray(column.xy)
-    rings = [orjson.dumps(xy[start:end], None, _NUMPY) for start, end in pairwise(column.ring_offsets.tolist())]
+    rings = ring_texts(column.xy, column.ring_offsets)
     if len(rings) == len(column) and (column.kinds == GeometryType.POLYGON).all() and not column.is_empty.any():
-        template = key + b'{"type":"Polygon","coordinates":[%b]%b'
+        template = key + b'{"type":"Polygon","coordinates":[[%b]]%b'
         return [template % pair for pair in zip(rings, endings, strict=True)]
-    parts = [b",".join(rings[start:end]) for start, end in pairwise(column.part_offsets.tolist())]
+    parts = [b"[%b]" % b"],[".join(rings[start:end]) for start, end in pairwise(column.part_offsets.tolist())]
     spans = pairwise(column.object_offsets.tolist())
     return [
         key + _geometry(kind, parts[start:end]) + ending if end > start else b""
@@ -191,4 +189,4 @@ def _extra_properties(extras: Extras) -> bytes:
 def _members(values: dict[str, Any], keep_null: bool = False) -> bytes:
     """Return `,"key":value` for each. QuPath refuses a null in most of the keys that it knows."""
     kept = values if keep_null else {key: value for key, value in values.items() if value is not None}
-    return b"," + orjson.dumps(kept, None, _NUMPY)[1:-1] if kept else b""
+    return b"," + orjson.dumps(kept, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] if kept else b""

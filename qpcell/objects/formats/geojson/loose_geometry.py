@@ -1,0 +1,111 @@
+"""Geometries as other writers give them, judged as QuPath's `ROITypeAdapters` judges them."""
+
+import math
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from qpcell.objects.formats.geojson.features import COORDINATE_DEPTHS, Geometry, Plane
+from qpcell.objects.formats.geojson.findings import Note, refused
+from qpcell.objects.formats.geojson.loose_values import as_integer, as_number, as_text
+
+NO_GEOMETRY = Geometry("", msgspec.Raw())  # type: ignore[arg-type]
+_NAMES = {name.casefold(): name for name in (*COORDINATE_DEPTHS, "GeometryCollection")}
+
+
+def is_geometry(value: Any) -> bool:
+    return isinstance(value, dict) and str(value.get("type")).casefold() in _NAMES and "geometry" not in value
+
+
+def tidy_geometry(value: Any, key: str, note: Note, *, optional: bool) -> Geometry:
+    """Return a geometry whose coordinates are pairs of numbers at the right depth, or none at all."""
+    if not isinstance(value, dict) or not value:
+        if value != {} or not optional:
+            note(refused(f'"{key}" is missing, null or not an object', "left out", unreadable=bool(value)))
+        return NO_GEOMETRY
+    try:
+        name, coordinates = _shape(value, note)
+    except ValueError as error:
+        note(refused(f'"{key}" {error}', "left out", unreadable=True))
+        return NO_GEOMETRY
+    ellipse = as_text(value.get("isEllipse", False))
+    if ellipse is None:
+        note(refused('"isEllipse" is not true or false', "left out"))
+    return Geometry(
+        name,  # type: ignore[arg-type]
+        msgspec.Raw(msgspec.json.encode(coordinates) if coordinates else b""),
+        _plane(value.get("plane", {}), note),
+        str(ellipse).lower() == "true",
+    )
+
+
+def circle(point: Geometry, radius: float) -> Geometry:
+    angles = np.arange(101) % 100 * (2 * np.pi / 100)
+    ring = msgspec.json.decode(point.coordinates) + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    return Geometry("Polygon", msgspec.Raw(msgspec.json.encode([ring.tolist()])), point.plane, is_ellipse=True)
+
+
+def _shape(value: Any, note: Note) -> tuple[str, list[Any]]:
+    if not is_geometry(value):
+        raise ValueError("is not a point, line or polygon")
+    name = _NAMES[value["type"].casefold()]
+    if name != value["type"]:
+        note(refused(f'QuPath does not know the geometry type "{value["type"]}"', f'written as "{name}"'))
+    if name == "GeometryCollection":
+        return _homogenized(value.get("geometries"), note)
+    coordinates = value.get("coordinates")
+    if not isinstance(coordinates, list):
+        raise ValueError("has no coordinates")
+    depth, inner = -1, coordinates
+    while isinstance(inner, list) and inner:
+        depth, inner = depth + 1, inner[0]
+    wanted = COORDINATE_DEPTHS[name]
+    if inner != [] and depth != wanted:
+        note(refused(f"the coordinates are nested wrongly for a {name}", "nested again"))
+        for _ in range(wanted - depth):
+            coordinates = [coordinates]
+        if depth == wanted + 1 and not name.startswith("Multi"):
+            name = f"Multi{name}"
+    return name, _positions(coordinates, COORDINATE_DEPTHS[name], note)
+
+
+def _positions(value: Any, depth: int, note: Note) -> list[Any]:
+    """Return the nested positions with two numbers each, leaving out whatever is empty."""
+    if not isinstance(value, list):
+        raise ValueError("has coordinates that are not nested arrays of numbers")
+    if depth:
+        return [kept for each in value if (kept := _positions(each, depth - 1, note))]
+    if not value:
+        note(refused("a position is empty", "left out"))
+        return []
+    numbers = [math.nan if each is None else as_number(each) for each in value[:3]]
+    if len(numbers) < 2 or None in numbers or isinstance(value[0], list):
+        raise ValueError("has a position that is not two or three numbers")
+    if not all(map(math.isfinite, numbers[:2])):  # type: ignore[arg-type]
+        note(refused("a coordinate is null, NaN or infinite", "vertex left out", unreadable=True))
+        return []
+    if None in value[:3]:
+        note(refused("a third coordinate is null", "left out"))
+    return numbers[:2]
+
+
+def _homogenized(members: Any, note: Note) -> tuple[str, list[Any]]:
+    """Keep a collection's polygons, or failing those its lines, or its points, as QuPath 0.5 did."""
+    if not isinstance(members, list):
+        raise ValueError("has no geometries")
+    parts: dict[str, list[Any]] = {"Polygon": [], "LineString": [], "Point": []}
+    for name, coordinates in (_shape(member, note) for member in members):
+        if coordinates:
+            parts[name.removeprefix("Multi")] += coordinates if name.startswith("Multi") else [coordinates]
+    name, *dropped = [name for name, found in parts.items() if found] or ["Polygon"]
+    note(refused("it is a GeometryCollection", f"kept only its {name}s" if dropped else f"joined its {name}s"))
+    return (name, parts[name][0]) if len(parts[name]) == 1 else (f"Multi{name}", parts[name])
+
+
+def _plane(value: Any, note: Note) -> Plane:
+    given = value if isinstance(value, dict) else {}
+    known = {key: number for key in "czt" if (number := as_integer(given.get(key))) is not None}
+    if known.keys() != given.keys() or given is not value:
+        note(refused('"plane" holds something other than whole numbers c, z and t', "the rest left out"))
+    return Plane(**known)
