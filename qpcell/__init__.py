@@ -1,1 +1,38 @@
 """Find and measure every cell on a pathology slide, and hand the result to QuPath."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from qpcell.errors import InputError, MissingExtraError, OutputError, QpcellError, UsageError
+from qpcell.version import __version__
+
+if TYPE_CHECKING:
+    from qpcell.objects.collection import Objects as Objects
+    from qpcell.objects.reading import read_objects as read_objects
+    from qpcell.pipeline.detection import detect as detect
+    from qpcell.report.overlay import overlay as overlay
+    from qpcell.slides.opening import open_slide as open_slide
+    from qpcell.slides.slide import Slide as Slide
+
+# Loaded on first use, so that the command starts at once.
+_HOMES = {
+    "Objects": "objects.collection",
+    "Slide": "slides.slide",
+    "detect": "pipeline.detection",
+    "open_slide": "slides.opening",
+    "overlay": "report.overlay",
+    "read_objects": "objects.reading",
+}
+
+__all__ = ["InputError", "MissingExtraError", "OutputError", "QpcellError", "UsageError", "__version__"]
+__all__ += list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'qpcell' has no attribute {name!r}")
+    return getattr(import_module(f"qpcell.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

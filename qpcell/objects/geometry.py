@@ -133,6 +133,22 @@ class Geometries:
         """Return the same objects with every vertex moved."""
         return replace(self, xy=xy, checked=False)
 
+    def moved(self, scale: ArrayLike, shift: ArrayLike) -> Self:
+        """Scale, then shift. Each is one number, or x and y."""
+        xy = np.empty_like(self.xy)
+        # Axis by axis, as numpy is several times slower along rows of two.
+        for axis, (factor, offset) in enumerate(zip(np.broadcast_to(scale, 2), np.broadcast_to(shift, 2), strict=True)):
+            np.add(self.xy[:, axis] * factor, offset, out=xy[:, axis])
+        return self.with_xy(xy)
+
+    def bounds(self) -> NDArray[np.float64]:
+        """Return each object's left, top, right and bottom; NaN for an empty one."""
+        bounds, filled = np.full((len(self), 4), np.nan), ~self.is_empty
+        starts = self.vertex_offsets[:-1][filled]
+        sides = [extreme.reduceat(axis, starts) for extreme in (np.minimum, np.maximum) for axis in self.xy.T]
+        bounds[filled] = np.column_stack(sides)
+        return bounds
+
     def with_rows(self, rows: NDArray[np.integer], others: Geometries) -> Self:
         """Return the column with `others` in place of these rows."""
         order = np.arange(len(self))

@@ -14,9 +14,11 @@ from qpcell.slides.slide import Slide
 
 __all__ = ["find_slides", "open_slide", "slide_name"]
 
+SlideSource = Location | np.ndarray | Slide
+
 
 def open_slide(
-    source: Location | np.ndarray | Slide,
+    source: SlideSource,
     *,
     pixel_size_um: float | PixelSize | None = None,
     series: int | str | None = None,

@@ -1,0 +1,147 @@
+"""Regions: the annotations that say where to work."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+
+from qpcell.errors import InputError
+from qpcell.objects.formats.registry import READABLE_SUFFIXES
+from qpcell.objects.reading import ObjectSource, read_objects
+from qpcell.objects.table import ObjectTable, ObjectType
+from qpcell.slides.locations import slide_name
+from qpcell.slides.slide import Slide
+
+_IGNORED_CLASS = "Ignore*"
+
+
+@dataclass(frozen=True, eq=False)
+class Regions:
+    """Areas to work in, in the file's order, and areas to leave out. Full-resolution pixels."""
+
+    table: ObjectTable
+    shapes: NDArray[np.object_]
+    excluded: NDArray[np.object_]
+    whole_slide: bool
+    """True when the file only says what to leave out."""
+    sources: tuple[Path, ...]
+
+    @classmethod
+    def read(
+        cls,
+        source: ObjectSource | Any,
+        *,
+        slide: Slide | None = None,
+        classes: Sequence[str] = (),
+        exclude_classes: Sequence[str] = (),
+    ) -> Self:
+        """Take the annotations and TMA cores that enclose an area, or every area if the file has none of those.
+
+        QuPath's class `Ignore*` is left out unless `classes` names it. With a slide, a folder stands for its file of
+        that slide's name, only the slide's plane counts, and a region that misses the slide is an error.
+        """
+        if slide is not None and isinstance(source, str | os.PathLike) and is_folder_of_objects(Path(source)):
+            source = file_named(Path(source), slide.name)
+        objects = read_objects(source, slide=slide)
+        name = objects.sources[-1].name if objects.sources else "The regions"
+        table = ObjectTable.concat(batch[_drawn(batch)] for batch in objects.batches())
+        if not len(table):
+            table = ObjectTable.concat(batch[_areas(batch)] for batch in objects.batches())
+        if not len(table):
+            raise InputError(f"{name} holds no region with an area. Export polygons, rectangles or ellipses.")
+        if slide is not None:
+            table = table[(table.planes[:, 1:] == (slide.z, slide.t)).all(axis=1)]
+            if not len(table):
+                raise InputError(
+                    f"{name} has no region at z {slide.z}, t {slide.t}. Choose its plane with --z and --t."
+                )
+
+        chosen = table.in_classes(classes) if classes else np.ones(len(table), bool)
+        left_out = table.in_classes(exclude_classes) | table.in_classes([_IGNORED_CLASS]) & ~(chosen & bool(classes))
+        chosen &= ~left_out
+        whole_slide = not classes and bool(table.in_classes(exclude_classes).any() and not chosen.any())
+        if not chosen.any() and not whole_slide:
+            present = ", ".join(sorted({each or "Unclassified" for each in table.class_names()}))
+            raise InputError(f"{name} has no region to work in; its classes are {present}. Check --region-class.")
+
+        shapes = shapely.make_valid(table.geometry.to_shapely(), method="structure", keep_collapsed=False)
+        if not whole_slide and not shapely.area(shapes[chosen]).any():
+            raise InputError(f"The regions of {name} enclose no area. Draw them again.")
+        shapely.prepare(shapes)
+        regions = cls(table[chosen], shapes[chosen], shapes[left_out], whole_slide, objects.sources)
+        if slide is not None:
+            regions._check_on(slide, name)
+        return regions
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """Each region's name, else its class; numbered where that would be ambiguous."""
+        pairs = zip(self.table.extra("name"), self.table.class_names(), strict=True)
+        plain = [name or class_name or "Region" for name, class_name in pairs]
+        counts = dict(zip(*np.unique(plain, return_counts=True), strict=True))
+        return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(plain, 1))
+
+    def describe(self) -> dict[str, Any]:
+        """Return what a result file records: how many regions, and a digest of their outlines."""
+        outlines = b"".join([*shapely.to_wkb(self.shapes), b"less", *shapely.to_wkb(self.excluded)])
+        digest = hashlib.sha256(outlines).hexdigest()
+        return {"count": len(self.shapes), "excluded": len(self.excluded), "sha256": digest}
+
+    def locate(self, xy: NDArray[np.float64]) -> tuple[NDArray[np.bool_], NDArray[np.int32]]:
+        """Return which points count, and the smallest region that holds each (-1 for none).
+
+        As in QuPath, a point on an edge is inside. For a cell, give the centroid of its outer outline.
+        """
+        points = shapely.STRtree(shapely.points(xy))
+        region, point = points.query(self.shapes, predicate="intersects")
+        largest_first = np.argsort(-shapely.area(self.shapes)[region], kind="stable")
+        codes = np.full(len(xy), -1, np.int32)
+        codes[point[largest_first]] = region[largest_first]
+        counted = (codes >= 0) | self.whole_slide
+        counted[points.query(self.excluded, predicate="intersects")[1]] = False
+        return counted, np.where(counted, codes, -1)
+
+    def _check_on(self, slide: Slide, name: str) -> None:
+        overlap = shapely.area(shapely.intersection(self.shapes, shapely.box(0, 0, slide.width, slide.height)))
+        for row in np.flatnonzero((overlap == 0) & ~shapely.is_empty(self.shapes))[:1]:
+            left, top = self.shapes[row].bounds[:2]
+            raise InputError(
+                f'"{self.names[row]}" in {name} lies at x {left:.0f}, y {top:.0f}, off the slide of '
+                f"{slide.width} × {slide.height} px. Use the regions that were drawn on {slide.name}."
+            )
+
+
+def is_folder_of_objects(path: Path) -> bool:
+    """A Zarr store of labels is a folder too, but it is one file's worth."""
+    return path.is_dir() and not path.name.lower().endswith(READABLE_SUFFIXES)
+
+
+def file_named(folder: Path, name: str) -> Path:
+    """Return the folder's object file for a slide: `NAME.geojson`, or `NAME.svs.geojson` as QuPath names it."""
+    found = [path for path in sorted(folder.iterdir()) if (objects_name(path) or "").casefold() == name.casefold()]
+    if len(found) > 1:
+        raise InputError(f"{found[0].name} and {found[1].name} in {folder} both belong to {name}. Keep one of them.")
+    if not found:
+        raise InputError(f"{folder} has no file for {name}. Add {name}.geojson to it.")
+    return found[0]
+
+
+def objects_name(path: Path) -> str | None:
+    """Return the name of the slide that an object file belongs to, or None if it is no object file."""
+    suffix = max((each for each in READABLE_SUFFIXES if path.name.lower().endswith(each)), key=len, default=None)
+    return suffix and slide_name(path.name[: -len(suffix)])
+
+
+def _areas(table: ObjectTable) -> NDArray[np.bool_]:
+    return table.geometry.is_area & ~table.geometry.is_empty & ~table.extra("is_missing").astype(bool)
+
+
+def _drawn(table: ObjectTable) -> NDArray[np.bool_]:
+    return _areas(table) & np.isin(table.types, [ObjectType.ANNOTATION, ObjectType.TMA_CORE])

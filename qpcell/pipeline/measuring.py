@@ -1,0 +1,153 @@
+"""Measuring outlines on a slide: the cells of a tile, or objects from a file."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpcell.detectors.detector import Stain
+from qpcell.errors import InputError, UsageError
+from qpcell.measure.schemes import Scheme
+from qpcell.objects.collection import Objects
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.reading import ObjectSource, read_objects
+from qpcell.objects.table import ABSENT, ObjectTable, ObjectType
+from qpcell.pipeline.appearance import Appearance
+from qpcell.pipeline.plan import Box
+from qpcell.pipeline.progress import no_progress
+from qpcell.pipeline.settings import MeasurementSet, MeasureSettings, StainVectors, checked_stain, checked_workers
+from qpcell.pipeline.workers import in_order
+from qpcell.slides.opening import SlideSource, open_slide
+from qpcell.slides.resampling import Resampled
+from qpcell.stains.deconvolution import Stains
+
+Columns = dict[str, NDArray[np.float32]]
+
+# Outlines are measured in groups that need about this many pixel values at once.
+_VALUES_AT_ONCE = 8_000_000
+_MOST_VALUES_PER_OBJECT = 50_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Measurer:
+    view: Resampled
+    appearance: Appearance
+    scheme: Scheme
+    stains: Stains | None
+
+    @classmethod
+    def of(cls, view: Resampled, appearance: Appearance, settings: MeasureSettings) -> Self | None:
+        """Measure at the scale of `view`, but never finer than the slide: interpolated pixels are not data."""
+        if settings.scheme is None:
+            return None
+        if settings.full_resolution or min(view.downsample_x, view.downsample_y) < 1:
+            view = Resampled(view.slide, 1, 1)
+        return cls(view, appearance, settings.scheme, appearance.stains(settings.stains))
+
+    def describe(self) -> dict[str, Any]:
+        stains = self.stains and dict(zip(self.stains.names, self.stains.vectors, strict=True))
+        return {
+            "measured_at_downsample": [self.view.downsample_x, self.view.downsample_y],
+            "stain_vectors": stains,
+            "background": self.stains and self.stains.background,
+        }
+
+    def __call__(self, outlines: Geometries, nuclei: Geometries | None) -> Columns:
+        """Measure cells, or plain polygons if `nuclei` is None, given at full resolution. There must be some."""
+        columns = self.scheme.shape_measurements(outlines, nuclei, self.view.slide.pixel_size_xy_um)
+        for rows, box in self._groups(outlines, nuclei):
+            whole = len(rows) == len(outlines)
+            parts = (each if whole or each is None else each[rows] for each in (outlines, nuclei))
+            for name, values in self._intensities(box, *parts).items():
+                columns.setdefault(name, np.empty(len(outlines)))[rows] = values
+        return {name: values.astype(np.float32) for name, values in columns.items()}
+
+    def _intensities(self, box: Box, outlines: Geometries, nuclei: Geometries | None) -> dict[str, NDArray[np.float64]]:
+        def local(polygons: Geometries) -> Geometries:
+            return polygons.moved(1 / self._scale, -np.array(box.corner, float))
+
+        channels = self.appearance.measured(self.view.read(*box.window), self.view.slide.channel_names, self.stains)
+        return self.scheme.intensity_measurements(
+            local(outlines), None if nuclei is None else local(nuclei), channels, stains=self.stains is not None
+        )
+
+    def _groups(self, outlines: Geometries, nuclei: Geometries | None) -> Iterator[tuple[NDArray[np.int64], Box]]:
+        """Halve the outlines until each group's pixels are few enough to hold."""
+        bounds = np.stack([each.bounds() for each in (outlines, nuclei) if each is not None]) / np.tile(self._scale, 2)
+        last = [self.view.width - 1, self.view.height - 1]
+        low, high = bounds[..., :2].min(axis=0).clip(0, last), bounds[..., 2:].max(axis=0).clip(0, last)
+        pending = [np.arange(len(outlines))]
+        while pending:
+            rows = pending.pop()
+            # The margin shows the membrane's outer neighbours, which tell it from the image's edge.
+            box = Box.around(np.concatenate([low[rows].min(axis=0), high[rows].max(axis=0)])).grown(1)
+            box &= Box(0, 0, self.view.width, self.view.height)
+            values = box.area * len(self.view.slide.channel_names)
+            if values > _VALUES_AT_ONCE and len(rows) > 1:
+                order = np.argsort(low[rows, int(box.window[3] > box.window[2])], kind="stable")
+                pending += np.array_split(rows[order], 2)
+            elif values > _MOST_VALUES_PER_OBJECT:
+                raise InputError(
+                    f"An object of {box.window[2]} × {box.window[3]} px is too large to measure: the limit is "
+                    f"{_MOST_VALUES_PER_OBJECT:,} pixel values. Filter out the large annotations first."
+                )
+            else:
+                yield rows, box
+
+    @property
+    def _scale(self) -> NDArray[np.float64]:
+        return np.array([self.view.downsample_x, self.view.downsample_y])
+
+
+def measure_objects(
+    objects: ObjectSource,
+    slide: SlideSource,
+    *,
+    pixel_size_um: float | None = None,
+    series: int | str | None = None,
+    z: int | None = None,
+    t: int | None = None,
+    stain: Stain | None = None,
+    measurements: MeasurementSet = True,
+    stain_vectors: StainVectors | None = None,
+    workers: int | None = None,
+) -> Objects:
+    """Add shape and intensity measurements, at full resolution, to every object that has an area.
+
+    Measurements of the same name are replaced and others kept. Objects in another plane pass through unchanged.
+    """
+    settings, pool = MeasureSettings.of(measurements, stain_vectors, full_resolution=True), checked_workers(workers)
+
+    def opened() -> Any:
+        return open_slide(slide, pixel_size_um=pixel_size_um, series=series, z=z, t=t)
+
+    with opened() as image:
+        source = read_objects(objects, slide=image)
+        appearance = Appearance.recognise(image, checked_stain(stain), None, pool, no_progress)
+        sources = (*source.sources, *filter(None, [image.path]))
+    if settings.scheme is None:
+        raise UsageError("There is nothing to measure with measurements=False. Leave that option out.")
+
+    def batches() -> Iterator[ObjectTable]:
+        with opened() as image:
+            measurer = Measurer.of(Resampled(image, 1, 1), appearance, settings)
+            yield from in_order(lambda table: _measured(table, measurer), source.batches(), pool)  # type: ignore[arg-type]
+
+    return Objects(batches, source.provenance, sources=sources)
+
+
+def _measured(table: ObjectTable, measurer: Measurer) -> ObjectTable:
+    slide = measurer.view.slide
+    wanted = table.geometry.is_area & ~table.geometry.is_empty & (table.planes[:, 1:] == (slide.z, slide.t)).all(axis=1)
+    cells = np.zeros(len(table), bool)
+    if table.nucleus is not None:
+        cells = wanted & (table.types == ObjectType.CELL) & table.nucleus.is_area & ~table.nucleus.is_empty
+    columns = dict(table.measurements)
+    for rows, nucleus in [(cells, table.nucleus), (wanted & ~cells, None)]:
+        if rows.any():
+            for name, values in measurer(table.geometry[rows].closed(), nucleus and nucleus[rows].closed()).items():
+                columns[name] = columns[name].copy() if name in columns else np.full(len(table), ABSENT)
+                columns[name][rows] = values
+    return replace(table, measurements=columns)
