@@ -16,7 +16,7 @@ from qpcell.errors import InputError
 class OnnxModel:
     """Runs the file as its card says."""
 
-    def __init__(self, path: Path, device: Device = "auto") -> None:
+    def __init__(self, path: Path, device: Device = "auto", threshold: float | None = None) -> None:
         try:
             content = path.read_bytes()
         except OSError as error:
@@ -27,6 +27,8 @@ class OnnxModel:
             self.card = msgspec.json.decode(self._session.get_modelmeta().custom_metadata_map[CARD_KEY], type=Card)
         except (KeyError, msgspec.DecodeError) as error:
             raise InputError(f"{path.name} has no usable model card ({error}). See docs/models.md.") from error
+        if threshold is not None:
+            self.card = msgspec.structs.replace(self.card, threshold=threshold)
         self.pixel_size_um, self.classes = self.card.pixel_size_um, self.card.classes
         self.stride_px, self.halo_px = self.card.stride_px, self.card.halo_px
 
