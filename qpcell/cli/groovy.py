@@ -1,0 +1,21 @@
+"""`qpcell groovy`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+
+def groovy(
+    folder: Annotated[
+        Path | None,
+        typer.Argument(help="Where to put them. By default, QuPath's user scripts folder.", show_default=False),
+    ] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace a script even if you have edited it.")] = False,
+) -> None:
+    """Install the QuPath script that imports qpcell's results."""
+    from qpcell.scripts import install_scripts
+
+    for path in install_scripts(folder, force=force):
+        typer.echo(path)
+    typer.echo("In QuPath, choose it under Automate > User scripts, or drag it onto the window. Then Run.", err=True)

@@ -1,0 +1,55 @@
+"""Put the bundled QuPath scripts where QuPath's Automate menu finds them."""
+
+import hashlib
+import re
+from importlib import resources
+from pathlib import Path
+
+from qpcell.destination import check_destination, written_whole
+from qpcell.errors import OutputError
+
+_OLDEST_QUPATH = (0, 5)
+_STAMP = b"// `qpcell groovy` updates this file only while it matches this checksum: "
+
+
+def install_scripts(folder: str | Path | None = None, *, force: bool = False) -> list[Path]:
+    """Copy the scripts into `folder`, by default into each QuPath's user scripts folder, and return their paths.
+
+    An earlier release's copy is updated. If the user has edited one, nothing is written unless `force` is set.
+    """
+    folders = _user_script_folders() if folder is None else [Path(folder)]
+    bundled = [script for script in resources.files("qpcell_groovy").iterdir() if script.name.endswith(".groovy")]
+    texts = {place / script.name: _unix_lines(script.read_bytes()) for place in folders for script in bundled}
+    for path, text in texts.items():
+        check_destination(path)
+        if not force and path.exists() and _is_edited(_unix_lines(path.read_bytes()), text):
+            raise OutputError(f"{path} has been edited. Rename it to keep your changes, or replace it with --force.")
+    for path, text in texts.items():
+        with written_whole(path) as partial:
+            partial.write_bytes(_stamped(text))
+    return sorted(texts)
+
+
+def _user_script_folders() -> list[Path]:
+    """QuPath proposes ~/QuPath/v0.7 and so on as its user directory, but makes one only when it first needs it."""
+    base = Path.home() / "QuPath"
+    folders = [
+        directory / "scripts"
+        for directory in base.glob("v*/")
+        if (version := re.fullmatch(r"v(\d+)\.(\d+)", directory.name))
+        and (int(version[1]), int(version[2])) >= _OLDEST_QUPATH
+    ]
+    return folders or [base / "scripts"]
+
+
+def _is_edited(installed: bytes, bundled: bytes) -> bool:
+    return installed not in (bundled, _stamped(installed.rpartition(b"\n" + _STAMP)[0]))
+
+
+def _stamped(text: bytes) -> bytes:
+    return text + b"\n" + _STAMP + hashlib.sha256(text).hexdigest()[:16].encode() + b"\n"
+
+
+def _unix_lines(text: bytes) -> bytes:
+    """Git and editors on Windows change line ends, which is no edit."""
+    return text.replace(b"\r\n", b"\n")

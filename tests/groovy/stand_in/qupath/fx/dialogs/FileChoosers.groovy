@@ -1,0 +1,12 @@
+package qupath.fx.dialogs
+
+import qupath.lib.gui.QuPathGUI
+
+class FileChoosers {
+    static List createExtensionFilter(String description, String... extensions) { extensions.toList() }
+
+    static File promptForFile(String title, List... filters) {
+        String path = QuPathGUI.instance.chooses
+        return path && filters.flatten().any { path.endsWith(it - '*') } ? new File(path) : null
+    }
+}

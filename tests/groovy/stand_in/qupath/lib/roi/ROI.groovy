@@ -1,0 +1,17 @@
+package qupath.lib.roi
+
+import org.locationtech.jts.geom.Geometry
+
+class ROI {
+    Geometry geometry
+    int z, t
+
+    boolean isArea() { geometry.getDimension() == 2 }
+    boolean isEmpty() { geometry.isEmpty() }
+    double getCentroidX() { isEmpty() ? Double.NaN : geometry.getCentroid().getX() }
+    double getCentroidY() { isEmpty() ? Double.NaN : geometry.getCentroid().getY() }
+    double getBoundsX() { geometry.getEnvelopeInternal().getMinX() }
+    double getBoundsY() { geometry.getEnvelopeInternal().getMinY() }
+    double getBoundsWidth() { geometry.getEnvelopeInternal().getWidth() }
+    double getBoundsHeight() { geometry.getEnvelopeInternal().getHeight() }
+}

@@ -1,0 +1,13 @@
+package qupath.lib.scripting
+
+class QP {
+    static currentImageData
+
+    /** Not QuPath's: how the tests open an image. Only getters exist, so the script cannot lean on more. */
+    static void open(Map image, hierarchy) {
+        def server = new Expando(
+            getWidth: { image.width as int }, getHeight: { image.height as int }, nZSlices: { 2 }, nTimepoints: { 1 },
+            getURIs: { [new URI(image.uri)] }, getBuilder: { image.builder })
+        currentImageData = image ? new Expando(getServer: { server }, getHierarchy: { hierarchy }) : null
+    }
+}

@@ -1,0 +1,61 @@
+from importlib import resources
+from pathlib import Path
+
+import pytest
+
+from qpcell.errors import OutputError
+from qpcell.scripts import install_scripts
+
+NAME = "qpcell_import.groovy"
+BUNDLED = resources.files("qpcell_groovy").joinpath(NAME).read_text(encoding="utf-8")
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "home", lambda: tmp_path)
+    return tmp_path
+
+
+def test_goes_to_every_supported_qupath(home):
+    for name in ("v0.4", "v0.5", "v0.10", "videos"):
+        (home / "QuPath" / name).mkdir(parents=True)
+    paths = install_scripts()
+    assert set(paths) == {home / "QuPath" / name / "scripts" / NAME for name in ("v0.5", "v0.10")}
+    assert all(path.read_text(encoding="utf-8").startswith(BUNDLED) for path in paths)
+
+
+def test_has_a_place_before_qupath_has_a_user_directory(home):
+    assert install_scripts() == [home / "QuPath" / "scripts" / NAME]
+
+
+def test_updates_an_earlier_release_even_with_windows_line_ends(tmp_path, monkeypatch):
+    (tmp_path / NAME).write_text("println 'earlier'\n")
+    with monkeypatch.context() as patch:
+        patch.setattr(resources, "files", lambda _: tmp_path)
+        (path,) = install_scripts(tmp_path / "scripts")
+    assert "earlier'" in path.read_text()
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    install_scripts(path.parent)
+    assert path.read_text(encoding="utf-8").startswith(BUNDLED)
+
+
+@pytest.mark.parametrize(
+    "edit",
+    [lambda text: text.replace(b"256", b"64"), lambda text: text + b"resolveHierarchy()\n", lambda _: b"// caf\xe9"],
+    ids=["changed", "added to", "replaced"],
+)
+def test_keeps_an_edited_script_unless_forced(tmp_path, edit):
+    (path,) = install_scripts(tmp_path)
+    original = path.read_bytes()
+    path.write_bytes(edit(original))
+    with pytest.raises(OutputError, match=r"has been edited.*--force"):
+        install_scripts(tmp_path)
+    assert path.read_bytes() == edit(original)
+    install_scripts(tmp_path, force=True)
+    assert path.read_bytes() == original
+
+
+def test_a_file_in_place_of_the_folder_is_explained(tmp_path):
+    (tmp_path / "taken").touch()
+    with pytest.raises(OutputError, match="Cannot write"):
+        install_scripts(tmp_path / "taken")
