@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from qpcell.objects.collection import Objects as Objects
     from qpcell.objects.reading import read_objects as read_objects
     from qpcell.pipeline.detection import detect as detect
+    from qpcell.pipeline.options import Options as Options
     from qpcell.report.overlay import overlay as overlay
     from qpcell.slides.opening import open_slide as open_slide
     from qpcell.slides.slide import Slide as Slide
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # Loaded on first use, so that the command starts at once.
 _HOMES = {
     "Objects": "objects.collection",
+    "Options": "pipeline.options",
     "Slide": "slides.slide",
     "detect": "pipeline.detection",
     "open_slide": "slides.opening",

@@ -1,9 +1,11 @@
 """Options that mean the same in every command."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from typer import Option
+from typer import Argument, Option
 
 PixelSize = Annotated[
     float | None,
@@ -40,7 +42,7 @@ ExcludeClasses = Annotated[
 ]
 
 MeasurementSet = Annotated[
-    Literal["default", "all", "builtin"],
+    Literal["default", "all", "builtin"] | None,
     Option(
         "--measurements",
         help="'all' adds solidity, median, variance and membrane; "
@@ -52,8 +54,85 @@ StainVectors = Annotated[
     Option(metavar="JSON|FILE", help="Your own stains, as in QuPath's setColorDeconvolutionStains('...')."),
 ]
 
-TileSize = Annotated[int, Option(metavar="PX", help="Side of a tile at the working scale. Does not change the cells.")]
+TileSize = Annotated[
+    int | None, Option("--tile-size", metavar="PX", help="Side of a tile. Does not change the cells. Default: 1024.")
+]
 Workers = Annotated[int | None, Option(metavar="N", help="Tiles processed at once. Default: one per core.")]
-Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="Where the network runs.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"] | None, Option(help="Where the network runs. Default: auto.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that qpcell did not write.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+Slides = Annotated[list[str], Argument(metavar="SLIDE...", help="Slide files, or folders of them.")]
+Formats = Annotated[
+    list[str] | None,
+    Option("--format", metavar="FORMAT", help="geojson (default), geojson.gz, parquet or csv. Repeatable."),
+]
+ResultsFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")]
+CorrectedObjects = Annotated[
+    Path | None,
+    Option("--objects", metavar="FILE|FOLDER", help="Score objects that you corrected, with no new detection."),
+]
+
+PIPELINE: dict[str, Any] = {
+    "model": Model,
+    "pixel_size_um": PixelSize,
+    "stain": Stain,
+    "channel": Channel,
+    "series": Series,
+    "z": ZPlane,
+    "t": TimePoint,
+    "regions": Regions,
+    "region_class": RegionClasses,
+    "exclude_class": ExcludeClasses,
+    "nuclei_only": Annotated[bool, Option("--nuclei-only", help="Write nuclei as detections, with no cells.")],
+    "expansion_um": Annotated[
+        float | None, Option("--expansion", metavar="UM", help="How far a cell reaches beyond its nucleus. Default: 5.")
+    ],
+    "no_measurements": Annotated[bool, Option("--no-measurements", help="Write outlines only.")],
+    "measurements": MeasurementSet,
+    "stain_vectors": StainVectors,
+    "full_resolution": Annotated[
+        bool, Option("--full-resolution", help="Measure the slide's own pixels, not those of the working scale.")
+    ],
+    "overwrite": Overwrite,
+    "tile_size_px": TileSize,
+    "workers": Workers,
+    "device": Device,
+}
+"""The command-line form of `qpcell.Options`."""
+
+Command = TypeVar("Command", bound=Callable[..., None])
+
+
+def pipeline_options(*, without: tuple[str, ...] = ()) -> Callable[[Command], Any]:
+    """Give a command the shared options. Its `**options` gets those that were given, as the Python API names them."""
+
+    def decorate(command: Command) -> Any:
+        def wrapper(**values: Any) -> None:
+            given = {
+                name: value
+                for name, value in values.items()
+                if name not in shared or (value is not None and value is not False)
+            }
+            if given.pop("no_measurements", False):
+                given["measurements"] = False
+            command(**given)
+
+        own = {n: p for n, p in inspect.signature(command).parameters.items() if p.kind is not p.VAR_KEYWORD}
+        shared = {
+            name: inspect.Parameter(
+                name,
+                inspect.Parameter.KEYWORD_ONLY,
+                annotation=kind,
+                default=False if kind.__origin__ is bool else None,
+            )
+            for name, kind in PIPELINE.items()
+            if name not in without and name not in own
+        }
+        parameters = [*own.values(), *shared.values()]
+        wrapper.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        wrapper.__name__, wrapper.__doc__ = command.__name__, command.__doc__
+        return wrapper
+
+    return decorate

@@ -8,9 +8,9 @@ import orjson
 from numpy.typing import NDArray
 
 
-def run_key(provenance: dict[str, Any]) -> bytes:
-    """Condense the slide, model and settings."""
-    return hashlib.sha256(orjson.dumps(provenance, option=orjson.OPT_SORT_KEYS)).digest()[:16]
+def run_key(facts: Any) -> bytes:
+    """Condense whatever decides the outlines."""
+    return hashlib.sha256(orjson.dumps(facts, option=orjson.OPT_SORT_KEYS)).digest()[:16]
 
 
 def cell_ids(key: bytes, centres_px: NDArray[np.float64]) -> NDArray[np.uint8]:

@@ -2,22 +2,20 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qpcell.detectors.detector import Stain
-from qpcell.errors import InputError, UsageError
-from qpcell.measure.schemes import Scheme
+from qpcell.errors import InputError
+from qpcell.measure.schemes import SCHEMES, Scheme
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ABSENT, ObjectTable, ObjectType
 from qpcell.pipeline.appearance import Appearance
+from qpcell.pipeline.options import MeasureOptions, Settings
 from qpcell.pipeline.plan import Box
-from qpcell.pipeline.progress import no_progress
-from qpcell.pipeline.settings import MeasurementSet, MeasureSettings, StainVectors, checked_stain, checked_workers
 from qpcell.pipeline.workers import in_order
 from qpcell.slides.opening import SlideSource, open_slide
 from qpcell.slides.resampling import Resampled
@@ -38,13 +36,13 @@ class Measurer:
     stains: Stains | None
 
     @classmethod
-    def of(cls, view: Resampled, appearance: Appearance, settings: MeasureSettings) -> Self | None:
+    def of(cls, view: Resampled, appearance: Appearance, settings: Settings) -> Self | None:
         """Measure at the scale of `view`, but never finer than the slide: interpolated pixels are not data."""
-        if settings.scheme is None:
+        if settings.measurements is None:
             return None
         if settings.full_resolution or min(view.downsample_x, view.downsample_y) < 1:
             view = Resampled(view.slide, 1, 1)
-        return cls(view, appearance, settings.scheme, appearance.stains(settings.stains))
+        return cls(view, appearance, SCHEMES[settings.measurements], appearance.stains(settings.stains))
 
     def describe(self) -> dict[str, Any]:
         stains = self.stains and dict(zip(self.stains.names, self.stains.vectors, strict=True))
@@ -63,6 +61,21 @@ class Measurer:
             for name, values in self._intensities(box, *parts).items():
                 columns.setdefault(name, np.empty(len(outlines)))[rows] = values
         return {name: values.astype(np.float32) for name, values in columns.items()}
+
+    def added_to(self, table: ObjectTable) -> ObjectTable:
+        """Measure whatever in a table has an area and lies in the slide's plane."""
+        slide, outlines = self.view.slide, table.geometry
+        wanted = outlines.is_area & ~outlines.is_empty & (table.planes[:, 1:] == (slide.z, slide.t)).all(axis=1)
+        cells = np.zeros(len(table), bool)
+        if table.nucleus is not None:
+            cells = wanted & (table.types == ObjectType.CELL) & table.nucleus.is_area & ~table.nucleus.is_empty
+        columns = dict(table.measurements)
+        for rows, nucleus in [(cells, table.nucleus), (wanted & ~cells, None)]:
+            if rows.any():
+                for name, values in self(outlines[rows].closed(), nucleus and nucleus[rows].closed()).items():
+                    columns[name] = columns[name].copy() if name in columns else np.full(len(table), ABSENT)
+                    columns[name][rows] = values
+        return replace(table, measurements=columns)
 
     def _intensities(self, box: Box, outlines: Geometries, nuclei: Geometries | None) -> dict[str, NDArray[np.float64]]:
         def local(polygons: Geometries) -> Geometries:
@@ -101,53 +114,19 @@ class Measurer:
         return np.array([self.view.downsample_x, self.view.downsample_y])
 
 
-def measure_objects(
-    objects: ObjectSource,
-    slide: SlideSource,
-    *,
-    pixel_size_um: float | None = None,
-    series: int | str | None = None,
-    z: int | None = None,
-    t: int | None = None,
-    stain: Stain | None = None,
-    measurements: MeasurementSet = True,
-    stain_vectors: StainVectors | None = None,
-    workers: int | None = None,
-) -> Objects:
+def measure_objects(objects: ObjectSource, slide: SlideSource, **options: Unpack[MeasureOptions]) -> Objects:
     """Add shape and intensity measurements, at full resolution, to every object that has an area.
 
     Measurements of the same name are replaced and others kept. Objects in another plane pass through unchanged.
     """
-    settings, pool = MeasureSettings.of(measurements, stain_vectors, full_resolution=True), checked_workers(workers)
-
-    def opened() -> Any:
-        return open_slide(slide, pixel_size_um=pixel_size_um, series=series, z=z, t=t)
-
-    with opened() as image:
+    settings = Settings(options)
+    with open_slide(slide, **settings.opening) as image:
         source = read_objects(objects, slide=image)
-        appearance = Appearance.recognise(image, checked_stain(stain), None, pool, no_progress)
-        sources = (*source.sources, *filter(None, [image.path]))
-    if settings.scheme is None:
-        raise UsageError("There is nothing to measure with measurements=False. Leave that option out.")
+        appearance = Appearance.recognise(image, settings.stain, None, settings.workers, settings.progress)
 
     def batches() -> Iterator[ObjectTable]:
-        with opened() as image:
+        with open_slide(slide, **settings.opening) as image:
             measurer = Measurer.of(Resampled(image, 1, 1), appearance, settings)
-            yield from in_order(lambda table: _measured(table, measurer), source.batches(), pool)  # type: ignore[arg-type]
+            yield from in_order(measurer.added_to, source.batches(), settings.workers) if measurer else source.batches()
 
-    return Objects(batches, source.provenance, sources=sources)
-
-
-def _measured(table: ObjectTable, measurer: Measurer) -> ObjectTable:
-    slide = measurer.view.slide
-    wanted = table.geometry.is_area & ~table.geometry.is_empty & (table.planes[:, 1:] == (slide.z, slide.t)).all(axis=1)
-    cells = np.zeros(len(table), bool)
-    if table.nucleus is not None:
-        cells = wanted & (table.types == ObjectType.CELL) & table.nucleus.is_area & ~table.nucleus.is_empty
-    columns = dict(table.measurements)
-    for rows, nucleus in [(cells, table.nucleus), (wanted & ~cells, None)]:
-        if rows.any():
-            for name, values in measurer(table.geometry[rows].closed(), nucleus and nucleus[rows].closed()).items():
-                columns[name] = columns[name].copy() if name in columns else np.full(len(table), ABSENT)
-                columns[name][rows] = values
-    return replace(table, measurements=columns)
+    return Objects(batches, source.provenance, sources=(*source.sources, *filter(None, [image.path])))

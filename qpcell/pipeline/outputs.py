@@ -24,14 +24,14 @@ def output_paths(slides: Sequence[Location], out: Path, formats: Sequence[str]) 
     for slide in slides:
         if (other := seen.setdefault(slide_name(slide).casefold(), slide)) is not slide:
             raise UsageError(
-                f"{file_name(other)} and {file_name(slide)} would share one output name. Run them into separate folders."
+                f"{file_name(other)} and {file_name(slide)} would share one output name. Use separate folders."
             )
     return [[out / f"{slide_name(slide)}{suffix}" for suffix in suffixes or [".geojson"]] for slide in slides]
 
 
 def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
     """Fail before any work if the file cannot be written, or would replace someone's annotations."""
-    is_geojson = format_of(path).startswith("geojson")
+    is_geojson = path.name.lower().endswith((".geojson", ".geojson.gz"))
     check_destination(path, inputs)
     if is_geojson and not overwrite and path.exists() and path.stat().st_size and not _is_ours(path):
         raise OutputError(f"{path} exists, and qpcell did not write it. Choose another output, or give --overwrite.")

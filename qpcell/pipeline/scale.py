@@ -26,7 +26,7 @@ def working_view(slide: Slide, pixel_size_xy_um: tuple[float, float], working_um
     """Return the slide in square pixels of about `working_um`."""
     if max(pixel_size_xy_um) > COARSEST_PIXEL_UM:
         raise InputError(
-            f"{slide.name} has pixels of {max(pixel_size_xy_um):.3g} µm, and nuclei need {COARSEST_PIXEL_UM} µm or finer. "
+            f"{slide.name} has pixels of {max(pixel_size_xy_um):.3g} µm; nuclei need {COARSEST_PIXEL_UM} or less. "
             "Use a scan at higher magnification or, if that value is wrong, give --pixel-size."
         )
     exact = [working_um / size_um for size_um in pixel_size_xy_um]

@@ -3,7 +3,7 @@
 import logging
 from dataclasses import dataclass
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -67,6 +67,16 @@ class Survey:
     @property
     def channel_name(self) -> str | None:
         return self.view.slide.channel_names[self.appearance.channels[0]] if self.appearance.is_fluorescence else None
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "model": self.model.describe(),
+            "stain": self.appearance.stain,
+            "channel": self.channel_name,
+            "intensity_range": [self.appearance.low, self.appearance.high],
+            "downsample": [self.view.downsample_x, self.view.downsample_y],
+            "scale_estimated": self.view.slide.pixel_size_um is None,
+        }
 
     def __str__(self) -> str:
         stain = {"he": "H&E", "hdab": "H-DAB"}.get(

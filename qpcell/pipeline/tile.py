@@ -24,7 +24,7 @@ _NEIGHBOUR_UM = 5.0
 
 
 @dataclass(frozen=True, eq=False)
-class TileTask:
+class CellFinder:
     survey: Survey
     regions: Regions | None
     expansion_um: float

@@ -1,0 +1,1 @@
+"""Many slides through one command."""
