@@ -12,10 +12,12 @@ import orjson
 from numpy.typing import NDArray
 
 from qpcell.destination import check_destination, written_whole
+from qpcell.extras import needs_extra
 from qpcell.objects.formats.registry import writer_for
 from qpcell.objects.table import ObjectTable
 
 if TYPE_CHECKING:
+    import geojson
     import geopandas
     import pandas
 
@@ -61,6 +63,11 @@ class Objects:
         """Return these objects with `change` applied to each batch as it passes."""
         return Objects(lambda: map(change, self.batches()), self.provenance, sources=(*self.sources, *sources))
 
+    def with_step(self, operation: str, **settings: Any) -> dict[str, Any]:
+        """Return the provenance with one more operation recorded, and those of its settings that were given."""
+        step = {"operation": operation} | {name: value for name, value in settings.items() if value}
+        return self.provenance | {"steps": [*self.provenance.get("steps", ()), step]}
+
     def __len__(self) -> int:
         """The number of objects. For a file this takes one pass, unless one has been made."""
         return sum(map(len, self.batches())) if self._count is None else self._count
@@ -71,9 +78,11 @@ class Objects:
     @property
     def slide_name(self) -> str | None:
         """The slide that the provenance names, or else the name of the file that the objects came from."""
+        from qpcell.objects.regions import objects_name
+
         if name := self.provenance.get("slide", {}).get("name"):
-            return name
-        return Path(self.sources[0].name.removesuffix(".gz")).stem if self.sources else None
+            return str(name)
+        return objects_name(self.sources[0]) if self.sources else None
 
     def write(self, path: str | os.PathLike[str], format: str | None = None) -> Path:
         """Write the objects in one pass, in the format that the suffix names. The file appears only when complete."""
@@ -101,6 +110,13 @@ class Objects:
         from qpcell.objects.frames import to_geopandas
 
         return to_geopandas(self)
+
+    def to_geojson(self) -> geojson.FeatureCollection:
+        """Return objects of the `geojson` package."""
+        with needs_extra("tables", "Making geojson objects"):
+            import geojson
+
+        return geojson.loads(orjson.dumps(self.__geo_interface__))
 
     @property
     def __geo_interface__(self) -> dict[str, Any]:

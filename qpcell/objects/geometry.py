@@ -12,6 +12,14 @@ from numpy.typing import ArrayLike, NDArray
 from shapely import GeometryType
 
 Offsets = NDArray[np.int64]
+GEOMETRY_NAMES = {
+    GeometryType.POINT: "Point",
+    GeometryType.LINESTRING: "LineString",
+    GeometryType.POLYGON: "Polygon",
+    GeometryType.MULTIPOINT: "MultiPoint",
+    GeometryType.MULTILINESTRING: "MultiLineString",
+    GeometryType.MULTIPOLYGON: "MultiPolygon",
+}
 
 
 def offsets_of(counts: ArrayLike) -> Offsets:

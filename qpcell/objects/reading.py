@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.registry import reader_for
@@ -14,11 +16,15 @@ ObjectSource = Objects | str | os.PathLike[str]
 def read_objects(source: ObjectSource, *, slide: Any = None) -> Objects:
     """Open annotations, detections or cells. Large files are read as they are used, so later faults surface then.
 
-    `source` is a file, `Objects`, or anything GeoJSON-like in memory: a dictionary, a `geojson` object, a shapely
-    geometry or a GeoDataFrame. `slide` is the slide that they were drawn on, which only NDPA files need.
+    `source` is a file, `Objects`, a label array, or anything GeoJSON-like in memory: a dictionary, a `geojson` object,
+    shapely geometries or a GeoDataFrame. `slide` is the one that they were drawn on; NDPA, and CSV in µm, need it.
     """
     if isinstance(source, Objects):
         return source
+    if isinstance(source, np.ndarray) and source.dtype != object:
+        from qpcell.objects.formats.labels.reader import from_array
+
+        return from_array(source)
     if not isinstance(source, str | os.PathLike):
         from qpcell.objects.formats.geojson.reader import from_memory
 

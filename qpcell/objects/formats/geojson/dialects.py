@@ -12,8 +12,14 @@ from typing import Any
 
 import msgspec
 
-from qpcell.objects.formats.geojson.features import LEGACY_TYPES, OBJECT_TYPES, Properties, TidiedFeature
-from qpcell.objects.formats.geojson.findings import Note, changed, refused
+from qpcell.objects.formats.geojson.features import (
+    COORDINATE_DEPTHS,
+    LEGACY_TYPES,
+    OBJECT_TYPES,
+    Properties,
+    TidiedFeature,
+)
+from qpcell.objects.formats.geojson.findings import Note, changed, refused, skipped
 from qpcell.objects.formats.geojson.loose_geometry import circle, is_geometry, tidy_geometry
 from qpcell.objects.formats.geojson.loose_values import as_number, as_text, tidy_color, tidy_measurements
 from qpcell.objects.ids import UUID_PATTERN
@@ -33,19 +39,18 @@ def tidy(value: Any, in_collection: bool, note: Note) -> Iterator[TidiedFeature]
             note(refused("it is a collection inside a collection", "unpacked"))
         for each in value["features"]:
             yield from tidy(each, True, note)
-    elif is_geometry(value):
+    elif is_geometry(value) and ("coordinates" in value or "geometries" in value or not in_collection):
         if in_collection:
             note(refused("it is a geometry with no feature around it", "made an annotation"))
+        elif value["type"] not in (*COORDINATE_DEPTHS, "GeometryCollection"):
+            note(skipped(f'QuPath skips the type "{value["type"]}"', "made an annotation"))
         yield from _feature({"geometry": value}, "", note)
     elif in_collection or "geometry" in value or value.get("type") == "Feature":
         if not in_collection and value.get("type") != "Feature":
-            note(changed(IGNORED, "added"))
+            note(skipped('it lacks "type": "Feature", so QuPath skips it', "added"))
         yield from _feature(value, "", note)
     else:
-        note(changed("it is neither a feature nor a geometry, so QuPath skips it", "left out", unreadable=True))
-
-
-IGNORED = 'it lacks "type": "Feature", so QuPath skips it'
+        note(skipped("it is neither a feature nor a geometry, so QuPath skips it", "left out", unreadable=True))
 
 
 def _feature(value: dict[str, Any], parent_id: str, note: Note) -> Iterator[TidiedFeature]:

@@ -3,18 +3,11 @@
 from typing import Any, Literal
 
 from msgspec import Raw, Struct, field
-from shapely import GeometryType
 
+from qpcell.objects.geometry import GEOMETRY_NAMES
 from qpcell.objects.table import ObjectType
 
-GEOMETRY_KINDS = {
-    "Point": GeometryType.POINT,
-    "LineString": GeometryType.LINESTRING,
-    "Polygon": GeometryType.POLYGON,
-    "MultiPoint": GeometryType.MULTIPOINT,
-    "MultiLineString": GeometryType.MULTILINESTRING,
-    "MultiPolygon": GeometryType.MULTIPOLYGON,
-}
+GEOMETRY_KINDS = {name: kind for kind, name in GEOMETRY_NAMES.items()}
 COORDINATE_DEPTHS = {
     "Point": 0,
     "MultiPoint": 1,
@@ -87,5 +80,5 @@ class TidiedFeature(Feature):
 
     parent_id: str = ""
     foreign_id: str | int | float | None = None
-    foreign_members: dict[str, Any] = {}  # noqa: RUF012 - msgspec copies it
-    foreign_properties: dict[str, Any] = {}  # noqa: RUF012
+    foreign_members: dict[str, Any] = {}
+    foreign_properties: dict[str, Any] = {}

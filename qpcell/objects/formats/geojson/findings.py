@@ -8,7 +8,9 @@ from typing import NamedTuple
 class Severity(IntEnum):
     CHANGED = 0
     """QuPath imports the file, but not as its writer meant."""
-    REFUSED = 1
+    SKIPPED = 1
+    """QuPath passes over the feature, or the whole file, without a word."""
+    REFUSED = 2
     """QuPath imports nothing from the file."""
 
 
@@ -23,6 +25,10 @@ class Fault(NamedTuple):
 
 def changed(problem: str, repair: str, *, unreadable: bool = False) -> Fault:
     return Fault(Severity.CHANGED, problem, repair, unreadable)
+
+
+def skipped(problem: str, repair: str, *, unreadable: bool = False) -> Fault:
+    return Fault(Severity.SKIPPED, problem, repair, unreadable)
 
 
 def refused(problem: str, repair: str, *, unreadable: bool = False) -> Fault:

@@ -32,6 +32,7 @@ class Batch(NamedTuple):
     numbers: list[int]
     """Each row's feature number."""
     findings: list[Finding]
+    next_number: int
 
 
 def read(path: Path, slide: object = None) -> Objects:
@@ -64,7 +65,7 @@ def provenance_of(path: Path) -> dict[str, Any]:
 
 def _tables(found: Iterable[Document]) -> Iterator[ObjectTable]:
     for document in found:
-        for table, _, findings in batches(document):
+        for table, _, findings, _ in batches(document):
             for finding in findings:
                 if finding.fault.unreadable:
                     raise InputError(
@@ -72,19 +73,25 @@ def _tables(found: Iterable[Document]) -> Iterator[ObjectTable]:
                         "`qpcell objects repair` keeps what can be read."
                     )
             yield replace(table, geometry=table.geometry.closed(), nucleus=table.nucleus and table.nucleus.closed())
-        if not all(isinstance(value, dict | list) for value in document.outline):
-            raise InputError(f"{document.name} is JSON, but not GeoJSON.")
+        check_is_geojson(document)
 
 
-def batches(document: Document) -> Iterator[Batch]:
-    first = 1
+def check_is_geojson(document: Document) -> None:
+    """Call after the last batch. Other JSON must not pass for a file with no objects."""
+    if not all(
+        isinstance(value, dict) and "geometry" not in value for value in document.top_level if value is not None
+    ):
+        raise InputError(f"{document.name} is JSON, but not GeoJSON.")
+
+
+def batches(document: Document, first: int = 1) -> Iterator[Batch]:
     for items in document.items():
         try:
             batch = _batch(items, first)
         except RecursionError:
             raise InputError(f"{document.name} is nested more than {MAX_NESTING} deep, which is the limit.") from None
         yield batch
-        first += len(items)
+        first = batch.next_number
 
 
 def _batch(items: list[Item], first: int) -> Batch:
@@ -111,7 +118,7 @@ def _batch(items: list[Item], first: int) -> Batch:
     for number, feature in zip(numbers, features, strict=True):
         for fault in read_classification(bytes(feature.properties.classification))[1]:
             findings.append(Finding(number, feature.id or None, fault))
-    return Batch(table, numbers, findings)
+    return Batch(table, numbers, findings, first + len(items))
 
 
 def _tidied(item: Item, number: int, findings: list[Finding]) -> list[Feature]:

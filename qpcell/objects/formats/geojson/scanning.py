@@ -80,12 +80,22 @@ class Document:
                 yield found
         self._read_outline(self._frame + text)
 
+    @property
+    def top_level(self) -> list[Any]:
+        """The values of `outline`, out of any arrays around them."""
+        values = self.outline
+        while any(isinstance(value, list) for value in values):
+            values = [each for value in values for each in (value if isinstance(value, list) else [value])]
+        return values
+
     def provenance(self) -> dict[str, Any]:
         """Return what qpcell recorded, once the first features have been yielded."""
         try:
             head = self.outline[0] if self.outline else json.loads(self._frame.split(b'"features"')[0] + b'"":0}')
             found = head["qpcell"]
-            return found if isinstance(found.get("slide", {}), dict) else {}
+            return (
+                found if isinstance(found.get("slide", {}), dict) and isinstance(found.get("steps", []), list) else {}
+            )
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             return {}
 

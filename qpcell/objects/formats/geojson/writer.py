@@ -15,21 +15,13 @@ from shapely import GeometryType
 from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.bulk_text import Column, joined_rows, number_texts, ring_texts
-from qpcell.objects.geometry import Geometries
+from qpcell.objects.geometry import GEOMETRY_NAMES, Geometries
 from qpcell.objects.ids import ids_to_text
 from qpcell.objects.table import DEFAULT_PLANE, Extras, ObjectTable, ObjectType, decoded, is_absent
 from qpcell.objects.validity import importable
 
 logger = logging.getLogger(__name__)
 
-GEOMETRY_NAMES = {
-    GeometryType.POINT: "Point",
-    GeometryType.LINESTRING: "LineString",
-    GeometryType.POLYGON: "Polygon",
-    GeometryType.MULTIPOINT: "MultiPoint",
-    GeometryType.MULTILINESTRING: "MultiLineString",
-    GeometryType.MULTIPOLYGON: "MultiPolygon",
-}
 _ROWS_AT_ONCE = 1000  # the pieces stay in the processor's cache, and other threads get their turn
 
 

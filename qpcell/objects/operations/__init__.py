@@ -1,0 +1,1 @@
+"""What `qpcell objects` does. Each function has the name of its command."""

@@ -1,0 +1,133 @@
+"""Keeping some objects."""
+
+import logging
+import operator
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpcell.errors import UsageError
+from qpcell.objects.collection import Objects
+from qpcell.objects.operations.measurements import MeasurementName
+from qpcell.objects.reading import ObjectSource, read_objects
+from qpcell.objects.regions import Regions, file_named, is_folder_of_objects
+from qpcell.objects.table import ObjectTable, ObjectType
+
+logger = logging.getLogger(__name__)
+
+Names = str | Sequence[str]
+_COMPARISONS = {
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "==": operator.eq,
+    "!=": operator.ne,
+}
+_CONDITION = re.compile(r"\s*(.+?)\s*(<=|>=|==|!=|<|>|=)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)\s*")
+
+
+def filter(
+    source: ObjectSource,
+    *,
+    classes: Names = (),
+    not_classes: Names = (),
+    types: Names = (),
+    where: Names = (),
+    regions: ObjectSource | None = None,
+    region_class: Names = (),
+    exclude_class: Names = (),
+    slide: Any = None,
+) -> Objects:
+    """Keep the objects that pass every test given.
+
+    A class includes those derived from it. `where` holds conditions such as "Nucleus: Area µm^2 >= 20", which a
+    missing or NaN value fails. An object is in a region if its centroid is inside or on the edge, in the same plane.
+    """
+    classes, not_classes, where = listed(classes), listed(not_classes), listed(where)
+    wanted_types = [_object_type(name) for name in listed(types)]
+    conditions = [_condition(text) for text in where]
+    objects = read_objects(source, slide=slide)
+    areas = regions_for(objects, regions, region_class, exclude_class, slide)
+
+    def batches() -> Iterator[ObjectTable]:
+        names = [MeasurementName(name) for name, _, _ in conditions]
+        unmet = {*classes, *not_classes}
+        for table in objects.batches():
+            unmet -= {name for name in unmet if table.in_classes([name]).any()}
+            keep = ~table.in_classes(not_classes)
+            if classes:
+                keep &= table.in_classes(classes)
+            if wanted_types:
+                keep &= np.isin(table.types, wanted_types)
+            for name, (_, compare, limit) in zip(names, conditions, strict=True):
+                values = name.values(table)
+                keep &= compare(values, limit) & ~np.isnan(values)
+            table = table if keep.all() else table[keep]
+            if areas is not None:
+                inside, table = located(table, areas)
+                table = table[inside]
+            yield table
+        for name in names if len(objects) else ():
+            name.check_found()
+        for missing in sorted(unmet):
+            logger.warning('No object has the class "%s". `qpcell objects summary` lists the classes.', missing)
+
+    tests = {"classes": classes, "not_classes": not_classes, "types": listed(types), "where": where}
+    step = objects.with_step("filter", **tests, regions=areas and areas.describe())
+    return Objects(batches, step, sources=(*objects.sources, *(areas.sources if areas else ())))
+
+
+def listed(names: Names) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def regions_for(
+    objects: Objects, source: ObjectSource | None, classes: Names, exclude_classes: Names, slide: Any
+) -> Regions | None:
+    """Read the regions. A folder stands for its file with the name of the objects' slide."""
+    if source is None:
+        if classes or exclude_classes:
+            raise UsageError(
+                "--region-class and --exclude-class choose among --regions, which is missing. "
+                "For the objects' own classes, `objects filter` has --class and --not-class."
+            )
+        return None
+    if isinstance(source, str | os.PathLike) and is_folder_of_objects(Path(source)):
+        source = file_named(Path(source), objects.slide_name or "")
+    return Regions.read(
+        read_objects(source, slide=slide), classes=listed(classes), exclude_classes=listed(exclude_classes)
+    )
+
+
+def located(table: ObjectTable, regions: Regions) -> tuple[NDArray[np.bool_], ObjectTable]:
+    """Return which objects count as inside, and the table with the smallest region that holds each."""
+    centroids = table.geometry.centroids()
+    inside, codes = np.zeros(len(table), bool), np.full(len(table), -1, np.int32)
+    for plane in set(map(tuple, table.planes[:, 1:].tolist())):
+        rows = (table.planes[:, 1:] == plane).all(axis=1) & ~table.geometry.is_empty
+        here = np.flatnonzero((regions.table.planes[:, 1:] == plane).all(axis=1))
+        inside[rows], found = replace(regions, shapes=regions.shapes[here]).locate(centroids[rows])
+        codes[rows] = np.append(here, -1)[found]
+    return inside, replace(table, regions=regions.names, region_codes=codes)
+
+
+def _object_type(name: str) -> ObjectType:
+    types = {each.label.casefold(): each for each in ObjectType}
+    if name.casefold() not in types:
+        raise UsageError(f'There is no type "{name}". Choose from: {", ".join(each.label for each in ObjectType)}.')
+    return types[name.casefold()]
+
+
+def _condition(text: str) -> tuple[str, Any, float]:
+    match = _CONDITION.fullmatch(text)
+    if not match:
+        raise UsageError(f'"{text}" is not a condition. Write it like "Nucleus: Area µm^2 >= 20.5".')
+    return match[1].strip("\"'`"), _COMPARISONS[match[2]], float(match[3])
