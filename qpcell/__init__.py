@@ -7,11 +7,16 @@ from qpcell.errors import InputError, MissingExtraError, OutputError, QpcellErro
 from qpcell.version import __version__
 
 if TYPE_CHECKING:
+    from qpcell.evaluation.comparison import compare as compare
+    from qpcell.evaluation.manual import agreement as agreement
+    from qpcell.evaluation.reference import consensus as consensus
+    from qpcell.evaluation.scoring import evaluate as evaluate
     from qpcell.objects.collection import Objects as Objects
     from qpcell.objects.reading import read_objects as read_objects
     from qpcell.pipeline.detection import detect as detect
     from qpcell.pipeline.options import Options as Options
     from qpcell.report.overlay import overlay as overlay
+    from qpcell.report.pages import write_report as write_report
     from qpcell.slides.opening import open_slide as open_slide
     from qpcell.slides.slide import Slide as Slide
 
@@ -20,10 +25,15 @@ _HOMES = {
     "Objects": "objects.collection",
     "Options": "pipeline.options",
     "Slide": "slides.slide",
+    "agreement": "evaluation.manual",
+    "compare": "evaluation.comparison",
+    "consensus": "evaluation.reference",
     "detect": "pipeline.detection",
+    "evaluate": "evaluation.scoring",
     "open_slide": "slides.opening",
     "overlay": "report.overlay",
     "read_objects": "objects.reading",
+    "write_report": "report.pages",
 }
 
 __all__ = ["InputError", "MissingExtraError", "OutputError", "QpcellError", "UsageError", "__version__"]

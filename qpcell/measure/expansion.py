@@ -1,20 +1,21 @@
 """Growing nuclei into cells."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from qpcell.objects.geometry import Geometries, Offsets, offsets_of, ranges
+from qpcell.objects.geometry import Geometries, owners_of, ranges
 from qpcell.objects.raster import paint_labels
 from qpcell.objects.validity import star_shaped
 
-# The outermost pixel centres of a nucleus lie this far inside its outline, on average.
-_RASTER_INSET_PX = 0.3
-_WIDEST_STEP_RAD = 2 * np.pi / 16
-_BISECTIONS = 5
+Floats = NDArray[np.float32]
+
+_WIDEST_STEP_RAD = 2 * np.pi / 22
+_LONGEST_STEP_PX = 2.5
+_ROUNDS = 3
 # Less growth than this could turn inwards when coordinates are rounded.
 _LEAST_GROWTH_PX = 0.05
 
@@ -30,86 +31,110 @@ def expand_nuclei(nuclei: Geometries, distance_px: float, wanted: NDArray[np.boo
     if not len(rows):
         return nuclei[rows]
     reach = 2 * distance_px  # along a long nucleus, a ray meets the outline at a slant
-    x, y = nuclei.xy.T
-    corner = np.floor([x.min() - reach - 2, y.min() - reach - 2])
-    width, height = np.ceil([x.max() + reach + 2, y.max() + reach + 2] - corner).astype(int)
-    territory = _territories(paint_labels(nuclei.moved(1.0, -corner), width, height), distance_px)
+    outlines = _OutlineMap(nuclei, reach + 2)
+    rings, away_x, away_y = _rays(nuclei[rows])
+    x, y = outlines.on_map(rings)
+    owner = np.repeat(rows.astype(np.int32), np.diff(rings.ring_offsets))
 
-    fan = _Fan.of(nuclei[rows])
-    label = np.repeat(rows + 1, np.diff(fan.offsets)).astype(np.int32)
-    radius = np.sqrt(fan.dx**2 + fan.dy**2)
-    unit_x, unit_y = fan.dx / radius, fan.dy / radius
-    growth = np.full(len(radius), reach / 2)
-    start_x, start_y = fan.x - corner[0], fan.y - corner[1]
-    for step in reach / 2 ** np.arange(2, _BISECTIONS + 2):
-        at = (start_y + growth * unit_y).astype(np.int32) * width + (start_x + growth * unit_x).astype(np.int32)
-        growth += (territory.take(at) == label) * (2 * step) - step
+    # A ray ends where it is too far from a, the nearest point of its own outline, or nearer to b, the nearest of
+    # another's. Each round looks up what is really nearest to that end, which corrects a or b. Both are relative.
+    ax, ay, by = np.zeros((3, len(x)), np.float32)
+    bx = np.full(len(x), 4096, np.float32)
+    growth = np.full(len(x), distance_px / 2, np.float32)
+    for _ in range(_ROUNDS):
+        end_x, end_y = growth * away_x, growth * away_y
+        point = outlines.nearest.take(outlines.pixel(x, y, end_x, end_y))
+        qx, qy, own = outlines.x.take(point) - x, outlines.y.take(point) - y, outlines.owner.take(point) == owner
+        squared = (qx - end_x) ** 2 + (qy - end_y) ** 2
+        for px, py, eligible in [(ax, ay, own), (bx, by, ~own)]:
+            nearer = eligible & (squared < (px - end_x) ** 2 + (py - end_y) ** 2)
+            px += nearer * (qx - px)
+            py += nearer * (qy - py)
+        growth = _ray_length(away_x, away_y, ax, ay, bx, by, distance_px).clip(0, reach)
 
-    # Smoothing 1 / radius takes out the raster's steps, and leaves both circles and straight borders in place.
-    nearness = 1 / (radius + growth)
-    growth = 4 / (fan.preceding(nearness) + 2 * nearness + fan.following(nearness)) - radius
-    growth[growth < _LEAST_GROWTH_PX] = 0
-    return fan.closed(fan.x + growth * unit_x, fan.y + growth * unit_y)
-
-
-def _territories(labels: NDArray[np.int32], distance_px: float) -> NDArray[np.int32]:
-    """Give each pixel the label of the nearest nucleus within reach, else 0."""
-    outside = labels == 0
-    distance, nearest = cv2.distanceTransformWithLabels(
-        outside.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5, labelType=cv2.DIST_LABEL_PIXEL
-    )
-    nearest *= distance <= distance_px + _RASTER_INSET_PX
-    return np.concatenate([np.zeros(1, np.int32), labels[~outside]]).take(nearest, mode="clip")
+    label = outlines.labels.take(outlines.pixel(x, y, away_x / 2, away_y / 2))
+    growth *= ((label == 0) | (label == owner + 1)) & (growth >= _LEAST_GROWTH_PX)  # never into another nucleus
+    return rings.with_xy(rings.xy + np.column_stack([growth * away_x, growth * away_y]))
 
 
-@dataclass(frozen=True, eq=False)
-class _Fan:
-    """Open rings whose every vertex can be seen from the ring's middle; `dx` and `dy` are relative to that."""
+def _ray_length(ux: Floats, uy: Floats, ax: Floats, ay: Floats, bx: Floats, by: Floats, distance_px: float) -> Floats:
+    """How far a ray from the origin stays within the distance of a, and nearer to a than to b."""
+    along_a, squared_a = ax * ux + ay * uy, ax * ax + ay * ay
+    free = along_a + np.sqrt(np.maximum(along_a * along_a - squared_a + distance_px**2, 0))
+    closing = np.maximum(2 * (bx * ux + by * uy - along_a), 1e-6)
+    return np.minimum(free, (bx * bx + by * by - squared_a) / closing)
 
-    x: NDArray[np.float64]
-    y: NDArray[np.float64]
-    dx: NDArray[np.float64]
-    dy: NDArray[np.float64]
-    offsets: Offsets
 
-    @classmethod
-    def of(cls, polygons: Geometries) -> "_Fan":
-        if (awkward := ~star_shaped(polygons)).any():
-            hulls = Geometries.from_shapely(shapely.convex_hull(polygons[awkward].to_shapely()))
-            order = np.argsort(np.argsort(awkward, kind="stable"))
-            polygons = Geometries.concat([polygons[~awkward], hulls])[order]
-        counts = np.diff(polygons.ring_offsets) - 1
-        at, offsets = ranges(polygons.ring_offsets[:-1], counts), offsets_of(counts)
-        x, y = polygons.xy[:, 0].take(at), polygons.xy[:, 1].take(at)
-        dx, dy = (axis - np.repeat(np.add.reduceat(axis, offsets[:-1]) / counts, counts) for axis in (x, y))
-        return cls(x, y, dx, dy, offsets)._filled_in()
+class _OutlineMap:
+    """For every pixel, a point of the nearest outline. The pixels only find the point; its position is exact."""
 
-    def _filled_in(self) -> "_Fan":
-        """Add vertices along edges that span so wide an angle that a cell's outline would cut corners there."""
-        next_dx, next_dy = self.following(self.dx), self.following(self.dy)
-        cross, dot = np.abs(self.dx * next_dy - self.dy * next_dx), self.dx * next_dx + self.dy * next_dy
-        wide = np.flatnonzero(cross > dot * np.tan(_WIDEST_STEP_RAD))
-        added = np.ceil(np.arctan2(cross[wide], dot[wide]) / _WIDEST_STEP_RAD).astype(np.int64)
-        edge = np.repeat(wide, added)
-        along = ranges(np.ones_like(added), added) / np.repeat(added + 1, added)
-        shift_x, shift_y = along * (next_dx[edge] - self.dx[edge]), along * (next_dy[edge] - self.dy[edge])
-        x, y, dx, dy = (
-            np.insert(values, edge + 1, values[edge] + shift)
-            for values, shift in [(self.x, shift_x), (self.y, shift_y), (self.dx, shift_x), (self.dy, shift_y)]
+    def __init__(self, nuclei: Geometries, margin_px: float) -> None:
+        x, y = nuclei.xy.T
+        self._corner = np.floor([x.min() - margin_px, y.min() - margin_px])
+        self._width, height = np.ceil([x.max() + margin_px, y.max() + margin_px] - self._corner).astype(int).tolist()
+        self.labels = paint_labels(nuclei.moved(1.0, -self._corner), self._width, height)
+
+        lengths = np.sqrt(np.diff(x, append=0) ** 2 + np.diff(y, append=0) ** 2)
+        points = _subdivided(nuclei, lengths // _LONGEST_STEP_PX)
+        point_x, point_y = self.on_map(points)
+        pixels = point_y.astype(np.int64) * self._width + point_x.astype(np.int64)
+        # One point per pixel, in raster order, which is how OpenCV numbers them: from 1.
+        keys = np.sort(pixels << 32 | np.arange(len(pixels)))
+        chosen = np.concatenate([[0], keys[np.diff(keys >> 32, prepend=-1) > 0] & 0xFFFFFFFF])
+        self.x, self.y = point_x.take(chosen), point_y.take(chosen)
+        self.owner = owners_of(points.vertex_offsets).astype(np.int32).take(chosen)
+        elsewhere = np.ones((height, self._width), np.uint8)
+        elsewhere.put(pixels, 0)
+        _, self.nearest = cv2.distanceTransformWithLabels(
+            elsewhere, cv2.DIST_L2, cv2.DIST_MASK_5, labelType=cv2.DIST_LABEL_PIXEL
         )
-        return _Fan(x, y, dx, dy, self.offsets + np.searchsorted(edge, self.offsets))
 
-    def following(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        shifted = np.roll(values, -1)
-        shifted[self.offsets[1:] - 1] = values[self.offsets[:-1]]
-        return shifted
+    def on_map(self, polygons: Geometries) -> tuple[Floats, Floats]:
+        """In steps that float32 holds exactly, so that no rounding depends on where the map begins."""
+        x, y = (
+            np.rint((axis - start) * 256).astype(np.float32) / 256
+            for axis, start in zip(polygons.xy.T, self._corner, strict=True)
+        )
+        return x, y
 
-    def preceding(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        shifted = np.roll(values, 1)
-        shifted[self.offsets[:-1]] = values[self.offsets[1:] - 1]
-        return shifted
+    def pixel(self, x: Floats, y: Floats, dx: Floats, dy: Floats) -> NDArray[np.int32]:
+        column, row = ((start + np.rint(step * 256) / 256).astype(np.int32) for start, step in [(x, dx), (y, dy)])
+        return row * self._width + column
 
-    def closed(self, x: NDArray[np.float64], y: NDArray[np.float64]) -> Geometries:
-        """Make polygons with the vertices moved to `x` and `y`."""
-        xy = np.column_stack([np.insert(axis, self.offsets[1:], axis[self.offsets[:-1]]) for axis in (x, y)])
-        return Geometries.from_rings(xy, self.offsets + np.arange(len(self.offsets)))
+
+def _rays(polygons: Geometries) -> tuple[Geometries, Floats, Floats]:
+    """Return a ring for each polygon whose middle sees all its vertices, and the direction from there to each."""
+    if (awkward := np.flatnonzero(~star_shaped(polygons))).size:
+        hulls = shapely.convex_hull(polygons[awkward].to_shapely())
+        polygons = polygons.with_rows(awkward, Geometries.from_shapely(hulls))
+    starts, counts = polygons.ring_offsets[:-1], np.diff(polygons.ring_offsets)
+    middles = [(np.add.reduceat(axis, starts) - axis[starts]) / (counts - 1) for axis in polygons.xy.T]
+
+    def spokes(rings: Geometries) -> list[Floats]:
+        repeats = np.diff(rings.ring_offsets)
+        return [
+            (axis - np.repeat(mean, repeats)).astype(np.float32) for axis, mean in zip(rings.xy.T, middles, strict=True)
+        ]
+
+    x, y = spokes(polygons)
+    next_x, next_y = np.roll(x, -1), np.roll(y, -1)
+    # Across a wide angle, a cell's outline would cut its corners.
+    rings = _subdivided(
+        polygons, np.arctan2(np.abs(x * next_y - y * next_x), x * next_x + y * next_y) // _WIDEST_STEP_RAD
+    )
+    x, y = spokes(rings)
+    radius = np.sqrt(x * x + y * y)
+    return rings, x / radius, y / radius
+
+
+def _subdivided(polygons: Geometries, added: NDArray[np.floating]) -> Geometries:
+    """Add that many vertices, evenly spaced, to the edge that starts at each vertex."""
+    added[polygons.ring_offsets[1:] - 1] = 0
+    edges = np.flatnonzero(added)
+    counts = added[edges].astype(np.int64)
+    edge = np.repeat(edges, counts)
+    along = ranges(np.ones_like(counts), counts) / np.repeat(counts + 1, counts)
+    points = np.ascontiguousarray(polygons.xy).view(np.complex128).ravel()
+    points = np.insert(points, edge + 1, points[edge] + along * (points[edge + 1] - points[edge]))
+    offsets = polygons.ring_offsets + np.searchsorted(edge, polygons.ring_offsets)
+    return replace(polygons.with_xy(points.view(np.float64).reshape(-1, 2)), ring_offsets=offsets)

@@ -119,13 +119,17 @@ class TissueMask:
 
 
 def _noise(slide: Slide, channels: Sequence[int]) -> NDArray[np.float64]:
-    """From differences within 2 × 2 pixels, in the quieter blocks of a few places, so that texture counts little."""
+    """From the finest detail in the quieter blocks of a few places, so that the tissue's own texture counts little."""
     if min(slide.width, slide.height) < 64:
         return np.zeros(len(channels))
-    blocks = []
-    for across, down in [(0.5, 0.5), (0.2, 0.3), (0.8, 0.7), (0.3, 0.8), (0.7, 0.2)]:
-        x, y = int(across * (slide.width - 64)), int(down * (slide.height - 64))
-        patch = slide.read(x, y, 64, 64, channels=channels).astype(np.float64)
-        detail = np.abs(patch[::2, ::2] - patch[::2, 1::2] - patch[1::2, ::2] + patch[1::2, 1::2]) / 2
-        blocks.append(detail.reshape(2, 16, 2, 16, -1).mean(axis=(1, 3)).reshape(4, -1))
-    return np.quantile(np.concatenate(blocks), 0.25, axis=0) * math.sqrt(math.pi / 2)
+    places = [(0.5, 0.5), (0.2, 0.3), (0.8, 0.7), (0.3, 0.8), (0.7, 0.2)]
+    corners = (np.array(places) * (slide.width - 64, slide.height - 64)).astype(int).tolist()
+    patches = np.stack([slide.read(x, y, 64, 64, channels=channels) for x, y in corners]).astype(np.float64)
+    estimates = []
+    for _ in range(2):  # JPEG removes the very finest noise, so look one octave down as well
+        a, b, c, d = (patches[:, row::2, column::2] for row in range(2) for column in range(2))
+        half = a.shape[1] // 2
+        blocks = np.abs(a - b - c + d).reshape(len(places), 2, half, 2, half, -1).mean(axis=(2, 4)) / 2
+        estimates.append(np.quantile(blocks, 0.25, axis=(0, 1, 2)) * math.sqrt(math.pi / 2))
+        patches = (a + b + c + d) / 2
+    return np.clip(estimates[1], estimates[0], 3 * estimates[0])

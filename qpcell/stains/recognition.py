@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from qpcell.stains.deconvolution import DAB, EOSIN, HEMATOXYLIN, Stains
 
 _NUCLEAR_NAME = re.compile(
-    r"dapi|hoechst|h33\d{3}|draq|syto|to-?pro|propidium|(?<![a-z])(dna|pi|h2b|nuclei|nucleus|nuclear|ir19[13]|19[13]ir)(?![a-z-])",
+    r"dapi|hoechst|h33\d{3}|draq|syto|to-?pro|propidium|(?<![a-z])(dna|pi(?!\d)|h2b|nuclei|nucleus|nuclear|ir19[13]|19[13]ir)(?![a-z-])",
     re.IGNORECASE,
 )
 
@@ -66,7 +66,7 @@ def brightfield_stain(rgb: NDArray[np.uint8]) -> Literal["he", "hdab"]:
         return "he"
     # The light's own tint must not pass for a stain, but neither may pale eosin pass for the light.
     light = np.quantile(pixels, 0.995, axis=(0, 1))
-    light[1] = max(light[1], light[[0, 2]].mean(), 1)
+    light[1] = max(light[1], light[[0, 2]].min(), 1)
     red, green, blue = light.clip(1).tolist()
     stains = Stains(("H", "E", "DAB"), (HEMATOXYLIN, EOSIN, DAB), (red, green, blue))
     hematoxylin, eosin, dab = stains.separate(pixels).values()
@@ -74,5 +74,5 @@ def brightfield_stain(rgb: NDArray[np.uint8]) -> Literal["he", "hdab"]:
     stained = total > 0.08
     if not stained.any():
         return "he"
-    # The default vectors put real H-DAB below -0.2, and the palest H&E above 0.05.
-    return "he" if np.median(eosin[stained] / total[stained]) > -0.05 else "hdab"
+    # The default vectors put real H-DAB below -0.15, haematoxylin alone near 0, and nearly all H&E above 0.25.
+    return "he" if np.quantile(eosin[stained] / total[stained], 0.75) > 0.12 else "hdab"
