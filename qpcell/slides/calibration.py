@@ -8,10 +8,12 @@ PixelSize = tuple[float, float]
 """Width and height of a pixel, in µm."""
 
 # Light microscopes, from expansion and super-resolution work to the overview of a whole slide.
-SMALLEST_UM, LARGEST_UM = 0.02, 50.0
-# A dots-per-inch field that gives more than this is a print setting: 2400 dpi is 10.6 µm.
-LARGEST_FROM_RESOLUTION_UM = 10.0
-LARGEST_ASPECT = 10.0
+BELIEVABLE_UM = (0.02, 50.0)
+# Most programs fill a dots-per-inch field with a screen or print setting: 2400 dpi is 10.6 µm.
+_BELIEVABLE_AS_RESOLUTION_UM = (0.02, 10.0)
+# A tiny size is a slip of the unit, unless the file gives it in nanometres, as electron microscopes do.
+_BELIEVABLE_IN_NM_UM = (0.001, 50.0)
+_LARGEST_ASPECT = 10.0
 
 _UM_PER_UNIT = {
     spelling: um
@@ -44,9 +46,17 @@ def pixel_size(x_um: float | None, y_um: float | None) -> PixelSize | None:
     return (x_um, y_um or x_um) if x_um else None
 
 
-def is_believable(size_um: PixelSize, *, from_resolution: bool = False) -> bool:
-    largest = LARGEST_FROM_RESOLUTION_UM if from_resolution else LARGEST_UM
-    return all(SMALLEST_UM <= side <= largest for side in size_um) and max(size_um) <= LARGEST_ASPECT * min(size_um)
+def believable_range(unit: str | None) -> tuple[float, float]:
+    """The sizes, in µm, to believe from a file that gives them in this unit."""
+    um_per_unit = to_um(1, unit) or 1
+    if um_per_unit < 1:
+        return _BELIEVABLE_IN_NM_UM
+    return _BELIEVABLE_AS_RESOLUTION_UM if um_per_unit in (1e4, 25400) else BELIEVABLE_UM
+
+
+def is_believable(size_um: PixelSize, range_um: tuple[float, float] = BELIEVABLE_UM) -> bool:
+    in_range = all(range_um[0] <= side <= range_um[1] for side in size_um)
+    return in_range and max(size_um) <= _LARGEST_ASPECT * min(size_um)
 
 
 def given_pixel_size(size_um: float | PixelSize) -> PixelSize:
@@ -54,7 +64,7 @@ def given_pixel_size(size_um: float | PixelSize) -> PixelSize:
     x_um, y_um = size_um if isinstance(size_um, tuple | list) else (size_um, size_um)
     if not is_believable((x_um, y_um)):
         raise UsageError(
-            f"A pixel size of {size_um} µm is not believable. Give it in µm, from {SMALLEST_UM:g} to {LARGEST_UM:g}: "
-            "a 20× scan has about 0.5, and a 40× scan about 0.25."
+            f"A pixel size of {size_um} µm is not believable. Give it in µm, from {BELIEVABLE_UM[0]:g} to "
+            f"{BELIEVABLE_UM[1]:g}: a 20× scan has about 0.5, and a 40× scan about 0.25."
         )
     return float(x_um), float(y_um)

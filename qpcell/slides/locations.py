@@ -1,12 +1,9 @@
-"""Paths and URLs of slides: their names, and what a folder stands for."""
+"""Paths and URLs of slides, and how to speak of them without giving secrets away."""
 
 import os
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
-
-from qpcell.errors import InputError
 
 Location = str | os.PathLike[str]
 
@@ -34,23 +31,11 @@ def slide_name(location: Location) -> str:
     return _SUFFIXES.sub("", file_name(location))
 
 
+def has_slide_suffix(path: Path) -> bool:
+    return _SUFFIXES.search(path.name) is not None
+
+
 def explain(error: BaseException) -> str:
     """Another library's error as one line, without the URLs in it, which may hold secrets."""
     text = error.strerror if isinstance(error, OSError) and error.strerror else str(error)
     return " ".join(_URL.sub("<URL>", text).split()).rstrip(".")[:300] or type(error).__name__
-
-
-def find_slides(paths: Iterable[Location]) -> list[Path | str]:
-    """Replace each folder of slides by its slides, sorted. Everything else passes through, URLs as text."""
-    slides: list[Path | str] = []
-    for location in paths:
-        path = Path(location)
-        if is_url(location):
-            slides.append(str(location))
-        elif not path.is_dir():
-            slides.append(path)
-        elif found := [entry for entry in sorted(path.iterdir()) if _SUFFIXES.search(entry.name)]:
-            slides += found
-        else:
-            raise InputError(f"The folder {file_name(path)} holds no slides.")
-    return slides

@@ -1,20 +1,36 @@
 """Opening a slide: the list of readers, and the choice among them by what a file holds, whatever it is called."""
 
 import importlib
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 
-from qpcell.errors import InputError, MissingExtraError, UsageError
+from qpcell.errors import InputError, MissingExtraError, OutputError, UsageError
 from qpcell.slides.calibration import PixelSize, given_pixel_size
-from qpcell.slides.locations import Location, explain, file_name, find_slides, slide_name
-from qpcell.slides.reader import Reader, Selection
+from qpcell.slides.folders import ZARR_MARKERS, dicom_files, find_slides, is_zarr, mirax_file
+from qpcell.slides.locations import Location, explain, file_name, is_url, slide_name
+from qpcell.slides.reader import NOT_TISSUE, Reader, Selection
 from qpcell.slides.readers.array import ArrayReader
 from qpcell.slides.slide import Slide
 
-__all__ = ["find_slides", "open_slide", "slide_name"]
+__all__ = ["SlideSource", "find_slides", "open_slide", "slide_name"]
 
 SlideSource = Location | np.ndarray | Slide
+
+logger = logging.getLogger(__name__)
+
+# Each module of `readers` has `open_reader(path, selection)`. The first that knows the path and its first bytes is used.
+_READERS: dict[str, Callable[[Path, bytes], bool]] = {
+    "openslide": lambda path, head: path.suffix.lower() in (".mrxs", ".vms", ".vmu", ".svslide"),
+    "zarr": lambda path, head: head.startswith(b"PK") or is_zarr(path),
+    "dicom": lambda path, head: head[128:132] == b"DICM" or (path.is_dir() and bool(dicom_files(path))),
+    "tiff": lambda path, head: head.startswith((b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")),
+    "czi": lambda path, head: head.startswith(b"ZISRAWFILE"),
+    "picture": lambda path, head: head.startswith((b"\x89PNG", b"\xff\xd8\xff")),
+}
 
 
 def open_slide(
@@ -32,23 +48,68 @@ def open_slide(
     """
     given = None if pixel_size_um is None else given_pixel_size(pixel_size_um)
     if isinstance(source, Slide):
-        if series not in (None, source.series) or z not in (None, source.z) or t not in (None, source.t):
+        same_series = (
+            series is None or Selection(series).choose_series(source.describe()["series_names"]) == source.series
+        )
+        if not same_series or z not in (None, source.z) or t not in (None, source.t):
             raise UsageError(f"{source.name} is already open. Choose its series, z and t when opening it.")
         return source.borrow(given)
     selection = Selection(series, z, t)
-    if isinstance(source, np.ndarray):
-        slide = Slide(ArrayReader(source, selection), "array")
-    else:
-        try:
-            path = Path(source)
-            with path.open("rb") as file:
-                head = file.read(132)
-            module = "tiff" if head[:2] in (b"II", b"MM") else "picture"
-            reader: Reader = importlib.import_module(f"qpcell.slides.readers.{module}").open_reader(path, selection)
-            slide = Slide(reader, slide_name(source), path)
-        except MissingExtraError:
-            raise
-        except Exception as error:
-            raise InputError(f"Cannot open {file_name(source)}: {explain(error)}.") from None
+    try:
+        with ExitStack() as on_failure:
+            reader, name, path = _open_reader(source, selection)
+            on_failure.callback(reader.close)
+            slide = Slide(reader, name, path)
+            on_failure.pop_all()
+    except (MissingExtraError, OutputError):
+        raise
+    except Exception as error:  # every library has errors of its own for a damaged file
+        what = "the array" if isinstance(source, np.ndarray) else file_name(source)
+        known = isinstance(error, InputError | OSError)
+        advice = "" if known else " The file may be damaged: copy or export it again."
+        # The cause may quote a URL, and a traceback would show its secrets.
+        cause = None if isinstance(source, str) and is_url(source) else error
+        raise InputError(f"Cannot open {what}: {explain(error)}.{advice}") from cause
     slide.pixel_size_xy_um = given or slide.pixel_size_xy_um
+    _state_choices(slide.name, reader, selection)
     return slide
+
+
+def _open_reader(source: Location | np.ndarray, selection: Selection) -> tuple[Reader, str, Path | None]:
+    if isinstance(source, np.ndarray):
+        return ArrayReader(source, selection), "array", None
+    if is_url(source):
+        from qpcell.slides.readers.zarr import open_reader
+
+        return open_reader(str(source), selection), slide_name(source), None
+    path = Path(source)
+    if path.name in ZARR_MARKERS:
+        path = path.parent
+    head = b""
+    if path.is_dir():
+        path = mirax_file(path) or path
+    else:
+        with path.open("rb") as file:
+            head = file.read(132)
+        if not head:
+            raise InputError("the file is empty")
+    for module, knows in _READERS.items():
+        if knows(path, head):
+            reader = importlib.import_module(f"qpcell.slides.readers.{module}").open_reader(path, selection)
+            return reader, slide_name(path), path
+    if path.is_dir():
+        raise InputError("the folder is neither an OME-Zarr nor a DICOM series. Name one slide")
+    raise InputError("it is not an image in a format that qpcell reads. Export it as OME-TIFF")
+
+
+def _state_choices(name: str, reader: Reader, selection: Selection) -> None:
+    """Nobody should take one plane or scene for the whole file without being told."""
+    header = reader.header
+    scans = sum(not NOT_TISSUE.search(series) for series in header.series_names)
+    for option, asked, used, count, things in (
+        ("--series", selection.series, header.series, scans, "images"),
+        ("--z", selection.z, header.z, header.z_count, "z planes"),
+        ("--t", selection.t, header.t, header.t_count, "time points"),
+    ):
+        if asked is None and count > 1:
+            logger.info("%s holds %d %s; using number %d. Choose another with %s.", name, count, things, used, option)

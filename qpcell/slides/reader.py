@@ -1,5 +1,6 @@
 """What a reader of one format provides: a header, and decoded tiles."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,9 +8,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from qpcell.errors import InputError
+from qpcell.slides.calibration import BELIEVABLE_UM, PixelSize
 
 Size = tuple[int, int]
 """Width and height, in pixels."""
+
+MAX_TILE_BYTES = 256 << 20
+"""The most that is ever decoded in one piece."""
+
+NOT_TISSUE = re.compile(r"(^|[\W_])(label|macro|thumb(nail)?|overview|preview|map)([ _]?image)?$", re.IGNORECASE)
+"""The names that scanners give to the pictures they save beside a scan."""
 
 
 @dataclass(frozen=True)
@@ -20,9 +28,13 @@ class Selection:
     z: int | None = None
     t: int | None = None
 
-    def choose_series(self, names: Sequence[str], default: int = 0) -> int:
+    def choose_series(self, names: Sequence[str], areas: Sequence[int] | None = None) -> int:
+        """By default the first that is a scan: not named like a label or macro, nor as small as a thumbnail."""
         if self.series is None:
-            return default
+            scans = [index for index, name in enumerate(names) if not NOT_TISSUE.search(name)] or range(len(names))
+            sizes = {index: areas[index] if areas else 1 for index in scans}
+            largest = max(sizes.values())
+            return next(index for index in scans if sizes[index] * 8 >= largest)
         if self.series in names:
             return names.index(str(self.series))
         if str(self.series).isdecimal() and int(self.series) < len(names):
@@ -51,12 +63,15 @@ class Header:
     """How many channels are stored, and so decoded, together."""
     channel_names: Sequence[str | None] = ()
     is_rgb: bool = False
-    tagged_pixel_size_um: tuple[float, float] | None = None
-    tagged_as_resolution: bool = False
-    """The size comes from a dots-per-inch field, which most programs fill with a screen or print value."""
+    tagged_pixel_size_um: PixelSize | None = None
+    believable_um: tuple[float, float] = BELIEVABLE_UM
+    """The range in which the tagged size is believed, which depends on the kind of tag."""
     downsamples: Sequence[tuple[float, float]] | None = None
     """Only where the sizes of the levels do not tell."""
     origin_px: tuple[int, int] = (0, 0)
+    offset_from_centre_nm: tuple[float, float] | None = None
+    gaps_from_finer_level: bool = False
+    """A tile missing from a coarse level may be there at a finer one."""
     series: int = 0
     series_names: Sequence[str] = ("",)
     z: int = 0

@@ -55,6 +55,8 @@ class Resampled:
         if width < 1 or height < 1:
             raise UsageError(f"A window of {width} × {height} pixels is empty.")
         wanted = tuple(range(len(self.slide.channel_names)) if channels is None else channels)
+        if not wanted:
+            raise UsageError("Choose at least one channel.")
         columns, rows = _mirrored(x, width, self.width), _mirrored(y, height, self.height)
         left, top = int(columns.min()), int(rows.min())
         inside = (left, top, int(columns.max()) + 1 - left, int(rows.max()) + 1 - top)
@@ -62,7 +64,11 @@ class Resampled:
             window = self._source(*inside, wanted)
         else:
             window = np.empty((inside[3], inside[2], len(wanted)), self.slide.dtype)
-            paste_tiles(window, left, top, _BLOCK, partial(self._block, wanted))
+            # Many channels stored apart go one by one, as the tiles of all of them would not fit the slide's cache.
+            group = len(wanted) if self.slide.is_rgb or self.slide.channels_stored_together > 1 else 1
+            for first in range(0, len(wanted), group):
+                part = slice(first, first + group)
+                paste_tiles(window[..., part], left, top, _BLOCK, partial(self._block, wanted[part]))
         if x < 0 or x + width > self.width:
             window = window.take(columns - left, axis=1)
         if y < 0 or y + height > self.height:

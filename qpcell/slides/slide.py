@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
@@ -9,15 +10,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from qpcell.errors import InputError, UsageError
+from qpcell.errors import InputError, OutputError, UsageError
 from qpcell.slides.calibration import PixelSize, is_believable
 from qpcell.slides.locations import explain
-from qpcell.slides.reader import Header, Reader, Size
+from qpcell.slides.reader import MAX_TILE_BYTES, Header, Reader, Size
 from qpcell.slides.tiles import TileCache, paste_tiles
 
 MAX_SIDE_PX = 1_000_000
 MAX_CHANNELS = 1024
-MAX_TILE_BYTES = 512 << 20
 _CACHE_BYTES = 48 << 20
 
 
@@ -37,13 +37,15 @@ class Slide:
     Any number of threads may read at once. Coordinates are those that QuPath shows: `origin_px` is where their
     origin lies in the scanner's own frame. `is_rgb` says that the channels are red, green and blue, not whether the
     image is brightfield. `pixel_size_xy_um` is None unless it was given, or is tagged and believable.
+    `offset_from_centre_nm` is where the middle of a Hamamatsu scan lies from the middle of the glass.
     """
 
     def __init__(self, reader: Reader, name: str, path: Path | None = None) -> None:
         header = reader.header
         _check_limits(header)
         self._reader, self._header = reader, header
-        self._cache = TileCache(_CACHE_BYTES)
+        # However large the tiles, those that meet at a corner must fit, or each would be decoded again and again.
+        self._cache = TileCache(max(_CACHE_BYTES, min(8 * _tile_bytes(header), 2 * MAX_TILE_BYTES)))
         self._owns_reader = True
         self.name, self.path = name, path
         self.width, self.height = header.level_sizes[0]
@@ -51,11 +53,11 @@ class Slide:
         self.levels = tuple(Level(*size, *scale) for size, scale in zip(header.level_sizes, downsamples, strict=True))
         self.channel_names = _channel_names(header)
         self.dtype = np.dtype(np.uint8) if header.dtype == bool else header.dtype.newbyteorder("=")
-        self.is_rgb = header.is_rgb
+        self.is_rgb, self.channels_stored_together = header.is_rgb, header.samples
         self.series, self.z, self.t = header.series, header.z, header.t
-        self.origin_px = header.origin_px
+        self.origin_px, self.offset_from_centre_nm = header.origin_px, header.offset_from_centre_nm
         tagged = header.tagged_pixel_size_um
-        believed = tagged and is_believable(tagged, from_resolution=header.tagged_as_resolution)
+        believed = tagged and is_believable(tagged, header.believable_um)
         self.pixel_size_xy_um = tagged if believed else None
 
     @property
@@ -149,6 +151,8 @@ class Slide:
             tile = self._reader.read_tile(level, column, row, plane)
             if tile is not None and (tile.shape[0] < height or tile.shape[1] < width):
                 raise ValueError("the tile is too small")
+        except OutputError:
+            raise
         except Exception as error:  # every codec has errors of its own
             scale = self.levels[level]
             x, y = round(columns.start * scale.downsample_x), round(rows.start * scale.downsample_y)
@@ -156,15 +160,43 @@ class Slide:
                 f"Cannot read {self.name} at x {x}, y {y} (level {level}): {explain(error)}. "
                 "The file may be damaged: copy or export it again."
             ) from None
+        if tile is None and level and self._header.gaps_from_finer_level:
+            return self._from_finer_level(level, plane, rows, columns)
         if tile is None:
             return np.full((height, width, 1), self._background, self.dtype)
         if self.dtype.kind == "f" and not np.isfinite(tile).all():
             return np.nan_to_num(tile, nan=0, posinf=0, neginf=0)
         return tile
 
+    def _from_finer_level(self, level: int, plane: int, rows: slice, columns: slice) -> np.ndarray:
+        import cv2
+
+        coarse, fine, samples = self.levels[level], self.levels[level - 1], self._header.samples
+        step = coarse.downsample_x / fine.downsample_x
+        x, y = int(columns.start * step), int(rows.start * step)
+        width, height = min(int(columns.stop * step), fine.width) - x, min(int(rows.stop * step), fine.height) - y
+        pixels = self.read(x, y, width, height, level=level - 1, channels=range(plane * samples, (plane + 1) * samples))
+        size = columns.stop - columns.start, rows.stop - rows.start
+        return np.atleast_3d(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+
     @cached_property
-    def _background(self) -> int:
-        return np.iinfo(self.dtype).max if self.is_rgb and self.dtype.kind == "u" else 0
+    def _background(self) -> float:
+        """White for a colour image, unless the tiles that it does hold are dark: fluorescence saved as RGB."""
+        if not self.is_rgb or self.dtype.kind != "u":
+            return 0
+        white, level = np.iinfo(self.dtype).max, len(self.levels) - 1
+        across, down = self._header.tile_sizes[level]
+        columns, rows = -(-self.levels[level].width // across), -(-self.levels[level].height // down)
+        brightest = []
+        for index in np.unique(np.linspace(0, columns * rows - 1, 16, dtype=int)).tolist():
+            with suppress(Exception):  # a damaged tile is reported when it is asked for
+                if (tile := self._reader.read_tile(level, index % columns, index // columns, 0)) is not None:
+                    brightest.append(np.percentile(tile[::4, ::4].min(axis=2), 75))
+        return 0 if brightest and max(brightest) < white / 4 else white
+
+
+def _tile_bytes(header: Header) -> int:
+    return max(across * down for across, down in header.tile_sizes) * header.samples * header.dtype.itemsize
 
 
 def _check_limits(header: Header) -> None:
@@ -175,12 +207,8 @@ def _check_limits(header: Header) -> None:
         raise InputError(f"it claims {header.channels} channels, and the limit is {MAX_CHANNELS}")
     if header.dtype.kind not in "buif":
         raise InputError(f"its pixels are of type {header.dtype}. Save them as integers or floats")
-    for across, down in header.tile_sizes:
-        if not 0 < across * down * header.samples * header.dtype.itemsize <= MAX_TILE_BYTES:
-            raise InputError(
-                f"it is stored in pieces of {across} × {down} pixels, and the limit is {MAX_TILE_BYTES >> 20} MB "
-                "a piece. Save it with smaller tiles"
-            )
+    if _tile_bytes(header) > MAX_TILE_BYTES:
+        raise InputError(f"its tiles are larger than {MAX_TILE_BYTES >> 20} MB each. Save it with smaller tiles")
 
 
 def _downsample(full: Size, level: Size) -> tuple[float, float]:
@@ -194,7 +222,7 @@ def _downsample(full: Size, level: Size) -> tuple[float, float]:
 
 def _channel_names(header: Header) -> tuple[str, ...]:
     """QuPath's names where the file has none. Repeats are numbered, because measurements are named after them."""
-    if header.is_rgb:
+    if header.is_rgb and header.samples == 3:
         return "Red", "Green", "Blue"
     given = header.channel_names if len(header.channel_names) == header.channels else [None] * header.channels
     names: list[str] = []

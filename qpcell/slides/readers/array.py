@@ -3,27 +3,33 @@
 import numpy as np
 
 from qpcell.errors import InputError
+from qpcell.slides.colours import looks_like_alpha, without_alpha
 from qpcell.slides.reader import Header, Reader, Selection
+
+
+def is_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether an array of three axes starts with its channels. Up to four at the end are always channels."""
+    return shape[2] > 4 and shape[0] < min(shape[1:])
 
 
 class ArrayReader(Reader):
     """[height, width] or [height, width, channels]; or [channels, height, width] if the first axis is the shortest."""
 
-    def __init__(self, pixels: np.ndarray, selection: Selection) -> None:
+    def __init__(self, pixels: np.ndarray, selection: Selection, format: str = "array") -> None:
         if pixels.ndim not in (2, 3):
             raise InputError(f"its shape is {pixels.shape}. Give [height, width] or [height, width, channels]")
         pixels = np.atleast_3d(pixels)
-        channels_first = pixels.shape[2] > 4 and pixels.shape[0] < min(pixels.shape[1:])
+        channels_first = is_channels_first(pixels.shape)
         if channels_first:
             pixels = np.moveaxis(pixels, 0, -1)
-        if pixels.shape[2] == 4 and pixels.dtype == np.uint8 and pixels.size and pixels[..., 3].min() == 255:
-            pixels = pixels[..., :3]  # opaque alpha
+        if pixels.shape[2] == 4 and pixels.size and looks_like_alpha(pixels[::4, ::4, 3]):
+            pixels = without_alpha(pixels)
         selection.choose_series([""])
         selection.choose_plane(1, 1)
         self._pixels = pixels
         height, width, channels = pixels.shape
         self.header = Header(
-            format="array",
+            format=format,
             level_sizes=[(width, height)],
             tile_sizes=[(512, 512)],
             dtype=pixels.dtype,

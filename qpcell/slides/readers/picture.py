@@ -1,13 +1,85 @@
-"""PNG and JPEG."""
+"""PNG and JPEG, as stored: QuPath applies neither EXIF rotation nor colour profiles."""
 
+import struct
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import imagecodecs
+import numpy as np
+import tifffile
 
-from qpcell.slides.reader import Reader, Selection
+from qpcell.errors import InputError
+from qpcell.extras import needs_extra
+from qpcell.slides.codecs import decode_jpeg
+from qpcell.slides.colours import cmyk_to_rgb, without_alpha
+from qpcell.slides.files import BAND_TILE, Spool
+from qpcell.slides.reader import MAX_TILE_BYTES, Header, Reader, Selection
 from qpcell.slides.readers.array import ArrayReader
+
+# Deflate packs at most 1032 bytes into one, a byte holds at most 8 pixels, and JPEG packs less.
+_MOST_PIXELS_PER_BYTE = 1032 * 8
 
 
 def open_reader(path: Path, selection: Selection) -> Reader:
-    data = path.read_bytes()
-    return ArrayReader((imagecodecs.png_decode if data[1:4] == b"PNG" else imagecodecs.jpeg8_decode)(data), selection)
+    with path.open("rb") as file:
+        head = file.read(1 << 22)
+    is_png = head.startswith(b"\x89PNG")
+    if is_png:
+        width, height, bits, colour_type = struct.unpack_from(">IIBB", head, 16)
+        samples = 1 if colour_type == 0 else 4
+    else:
+        bits, height, width, samples = tifffile.tifffile.jpeg_shape(head)
+    if width * height > path.stat().st_size * _MOST_PIXELS_PER_BYTE:
+        raise InputError(f"it is too short for the {width} × {height} pixels that it claims. Copy or export it again")
+    format = "PNG" if is_png else "JPEG"
+    if width * height * samples * -(-bits // 8) > MAX_TILE_BYTES:
+        return _HugePicture(path, selection, format)
+    pixels = np.atleast_3d((imagecodecs.png_decode if is_png else decode_jpeg)(path.read_bytes()))
+    return ArrayReader(without_alpha(pixels) if pixels.shape[2] in (2, 4) else pixels, selection, format)
+
+
+class _HugePicture(Reader):
+    """A picture too large for memory, which libvips decodes from the top, a band at a time."""
+
+    def __init__(self, path: Path, selection: Selection, format: str) -> None:
+        with needs_extra("huge", f"A {format} of more than {MAX_TILE_BYTES >> 20} MB unpacked"):
+            import pyvips
+
+        selection.choose_series([""])
+        selection.choose_plane(1, 1)
+        load = pyvips.Image.pngload if format == "PNG" else pyvips.Image.jpegload
+        image = load(str(path), access="sequential", fail_on="error" if format == "PNG" else "warning", revalidate=True)
+        if image.get_typeof("interlaced"):
+            raise InputError(
+                "it is interlaced or progressive, and too large to unpack at once. Save it as a tiled TIFF"
+            )
+        dtype, channels = np.dtype(np.uint16 if image.format == "ushort" else np.uint8), 3 if image.bands > 2 else 1
+        self.header = Header(
+            format=format,
+            level_sizes=[(image.width, image.height)],
+            tile_sizes=[BAND_TILE],
+            dtype=dtype,
+            channels=channels,
+            samples=channels,
+            is_rgb=channels == 3,
+        )
+        self._bands = _bands(image, pyvips.Region.new(image), dtype)
+        self._spool = Spool(dtype, channels)
+
+    def read_tile(self, level: int, column: int, row: int, plane: int) -> np.ndarray:
+        return self._spool.streamed_tile(column, row, self._bands)
+
+    def close(self) -> None:
+        self._bands = iter(())
+        self._spool.close()
+
+
+def _bands(image: Any, region: Any, dtype: np.dtype) -> Iterator[np.ndarray]:
+    for top in range(0, image.height, BAND_TILE[1]):
+        data = region.fetch(0, top, image.width, min(BAND_TILE[1], image.height - top))
+        band = np.frombuffer(data, dtype).reshape(-1, image.width, image.bands)
+        if image.interpretation == "cmyk":
+            yield cmyk_to_rgb(band)
+        else:
+            yield without_alpha(band) if image.bands in (2, 4) else band
