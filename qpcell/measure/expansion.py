@@ -11,7 +11,7 @@ from qpcell.objects.geometry import Geometries, owners_of, ranges
 from qpcell.objects.raster import paint_labels
 from qpcell.objects.validity import star_shaped
 
-Floats = NDArray[np.float32]
+Floats = NDArray[np.floating]
 
 _WIDEST_STEP_RAD = 2 * np.pi / 22
 _LONGEST_STEP_PX = 2.5
@@ -85,9 +85,10 @@ class _OutlineMap:
         self.owner = owners_of(points.vertex_offsets).astype(np.int32).take(chosen)
         elsewhere = np.ones((height, self._width), np.uint8)
         elsewhere.put(pixels, 0)
-        _, self.nearest = cv2.distanceTransformWithLabels(
+        _, nearest = cv2.distanceTransformWithLabels(
             elsewhere, cv2.DIST_L2, cv2.DIST_MASK_5, labelType=cv2.DIST_LABEL_PIXEL
         )
+        self.nearest = np.asarray(nearest, np.int32)
 
     def on_map(self, polygons: Geometries) -> tuple[Floats, Floats]:
         """In steps that float32 holds exactly, so that no rounding depends on where the map begins."""

@@ -70,7 +70,7 @@ class Appearance:
     def with_channel(self, channel: int) -> Self:
         return replace(self, channels=(channel,))
 
-    def fitted_to(self, fields: list[NDArray[np.generic]], downsample: float) -> Self:
+    def fitted_to(self, fields: list[np.ndarray], downsample: float) -> Self:
         """Fix a fluorescence channel's range from fields of its tissue, without stretching noise to full contrast."""
         if not self.is_fluorescence or not fields:
             return self
@@ -87,7 +87,7 @@ class Appearance:
         least = self._least_counts if self.is_fluorescence else _LEAST_BRIGHTFIELD_CONTRAST * self.high
         return self.overview.contrast(self.channels, least)
 
-    def image(self, pixels: NDArray[np.generic]) -> Image:
+    def image(self, pixels: np.ndarray) -> Image:
         """Turn the pixels of `channels` into a detector's input."""
         if pixels.dtype != np.uint8 or (self.low, self.high) != (0, 255):
             scaled = (pixels.astype(np.float32) - self.low) * (255 / (self.high - self.low))
@@ -103,7 +103,7 @@ class Appearance:
             return None
         return own or DEFAULT_STAINS[self.stain]
 
-    def measured(self, pixels: NDArray[np.generic], names: tuple[str, ...], stains: Stains | None) -> Channels:
+    def measured(self, pixels: np.ndarray, names: tuple[str, ...], stains: Stains | None) -> Channels:
         """Turn the pixels of all channels into the images to measure."""
         if stains:
             return dict(stains.separate(self.image(pixels)))

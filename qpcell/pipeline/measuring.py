@@ -56,8 +56,7 @@ class Measurer:
         """Measure cells, or plain polygons if `nuclei` is None, given at full resolution. There must be some."""
         columns = self.scheme.shape_measurements(outlines, nuclei, self.view.slide.pixel_size_xy_um)
         for rows, box in self._groups(outlines, nuclei):
-            whole = len(rows) == len(outlines)
-            parts = (each if whole or each is None else each[rows] for each in (outlines, nuclei))
+            parts = (outlines, nuclei) if len(rows) == len(outlines) else (outlines[rows], nuclei and nuclei[rows])
             for name, values in self._intensities(box, *parts).items():
                 columns.setdefault(name, np.empty(len(outlines)))[rows] = values
         return {name: values.astype(np.float32) for name, values in columns.items()}

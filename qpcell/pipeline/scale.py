@@ -18,6 +18,7 @@ COARSEST_PIXEL_UM = 2.5
 # Models do not notice this much error in scale, and whole downsamples need no interpolation.
 _SNAP_TOLERANCE = 0.05
 _TRIAL_DOWNSAMPLES = (1, 2, 0.5, 4, 8)
+_CONVINCING_COUNT = 30
 _TRIAL_FIELDS = 4
 _FINAL_FIELDS = 12
 
@@ -52,10 +53,12 @@ class Trial:
         if not sum(map(len, found)):
             return cls(view.downsample_x, 0, 1)
         areas = np.concatenate([shapely.area(nuclei.outlines.to_shapely()) for nuclei in found])
-        weights = np.concatenate([nuclei.confidence for nuclei in found]).astype(float) ** 2
+        weights = np.concatenate([nuclei.confidence for nuclei in found]).astype(float) ** 4
         # The median by confident area, so that specks of chromatin do not outvote the nuclei that hold them.
         typical = np.quantile(areas, 0.5, weights=weights * np.sqrt(areas), method="inverted_cdf")
-        evidence = (areas * weights).sum() / sum(field[..., 0].size for field in fields)
+        covered = (areas * weights).sum() / sum(field[..., 0].size for field in fields)
+        # From far enough away a few glands look like nuclei, so doubt small counts and coarse scales.
+        evidence = covered * len(areas) / (len(areas) + _CONVINCING_COUNT) / math.sqrt(view.downsample_x)
         return cls(view.downsample_x, float(evidence), math.sqrt(typical / model.card.nucleus_area_px))
 
 
@@ -64,7 +67,7 @@ def best_trial(slide: Slide, appearance: Appearance, contrast: Contrast, model: 
     if slide.pixel_size_xy_um:
         views = [working_view(slide, slide.pixel_size_xy_um, model.pixel_size_um)]
     else:
-        largest = max(1, min(slide.width, slide.height) / (FIELD_PX / 4))
+        largest = max(1, min(slide.width, slide.height) / (FIELD_PX * 3 / 8))
         views = [Resampled(slide, each, each) for each in _TRIAL_DOWNSAMPLES if each <= largest]
     trials = (Trial.run(view, appearance, contrast, model, _TRIAL_FIELDS) for view in views)
     return max(trials, key=lambda trial: trial.evidence)

@@ -65,8 +65,9 @@ class CellFinder:
         """The core with its halo: far enough for the neighbours that shape its cells, and for their own context."""
         view, model = self.survey.view, self.survey.model
         neighbours_px = math.ceil((2 * self.expansion_um + _NEIGHBOUR_UM) / self.survey.pixel_size_um)
-        padded_slide = Box(0, 0, view.width, view.height).grown(min(model.halo_px, 16))
-        return (core.grown(model.halo_px + neighbours_px) & padded_slide).aligned(model.stride_px)
+        padded_slide = Box(0, 0, view.width, view.height).grown(0 if model.overlap_px else min(model.halo_px, 16))
+        needed = core.grown(model.halo_px + neighbours_px) & padded_slide
+        return needed.aligned(model.stride_px).grown(model.overlap_px)
 
     def _detect(self, window: Box) -> Nuclei:
         """Return the nuclei on tissue, in the pixels of the whole view."""

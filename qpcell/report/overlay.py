@@ -64,7 +64,7 @@ def check_picture_path(path: Path, inputs: list[Path]) -> None:
     check_destination(path, inputs)
 
 
-def display_rgb(slide: Slide, pixels: NDArray[np.generic]) -> NDArray[np.uint8]:
+def display_rgb(slide: Slide, pixels: np.ndarray) -> NDArray[np.uint8]:
     """Show brightfield and colour images as they are, and fluorescence as its nuclear channel in grey."""
     step = max(1, max(pixels.shape) // 256)
     sample = pixels[::step, ::step]

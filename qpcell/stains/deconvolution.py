@@ -57,7 +57,7 @@ class Stains:
 
     @cached_property
     def _unmixing(self) -> NDArray[np.float64]:
-        rows = np.array([*self.vectors, np.cross(*self.vectors[:2])][:3])
+        rows = np.vstack([self.vectors, np.cross(self.vectors[0], self.vectors[1])])[:3]
         return np.linalg.inv(rows / np.linalg.norm(rows, axis=1, keepdims=True)).T
 
     def separate(self, rgb: NDArray[np.uint8]) -> dict[str, NDArray[np.float32]]:
