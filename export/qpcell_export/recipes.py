@@ -1,0 +1,63 @@
+"""How each bundled model is made."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from qpcell_export.network import Shape
+from qpcell_export.training import Schedule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    name: str
+    channels: int
+    shape: Shape
+    shares: dict[str, float]
+    """Of the crops, by public set or by kind of drawn image: `empty`, `distant` or `crowded`."""
+    schedule: Schedule
+    batch: int = 64
+    crop_px: int = 128
+    scaling: float = 1.4
+    redrawn: float = 0.3
+    from_imagenet: bool = False
+    """Start the encoder from ResNet-34."""
+    teacher: Recipe | None = None
+    teacher_share: float = 0.5
+
+
+SMALL = Shape((16, 32, 64), ("", "r", "rc"), ("", "c"), ((5, 2), (3, 2)), 160)
+LARGE = Shape((32, 80, 128, 192), ("c", "rr", "rr", "r"), ("c", "r", "c"), ((7, 2), (3, 2)), 384)
+RESNET = Shape((64, 128, 256), ("rrr", "drrr", "drrrrr"), ("c", "r"), ((5, 2), (3, 2)), 384, stem_px=7)
+
+_LABELLED = {"he/nuinsseg": 0.42, "he/tnbc": 0.26, "he/dsb2018": 0.09, "ihc/endonuke": 0.15, "ihc/deepliif": 0.01}
+_NO_CELLS = {"empty": 0.05, "distant": 0.01}
+_UNLABELLED = {"mitosis/ami_br": 0.25, "mitosis/atnorm_md": 0.08}
+_NUCLEAR = {
+    "fluo/dsb2018": 0.3,
+    "fluo/bsst265": 0.14,
+    "crowded": 0.12,
+    "he/nuinsseg": 0.2,
+    "he/tnbc": 0.08,
+    "he/dsb2018": 0.02,
+    "ihc/endonuke": 0.08,
+    "empty": 0.06,
+}
+
+_BRIGHTFIELD_TEACHER = Recipe(
+    name="brightfield-teacher",
+    channels=3,
+    shape=RESNET,
+    shares=_LABELLED | _NO_CELLS,
+    schedule=Schedule(3000, 1e-3),
+    from_imagenet=True,
+)
+_FLUORESCENCE_TEACHER = Recipe(
+    name="fluorescence-teacher",
+    channels=1,
+    shape=RESNET,
+    shares=_NUCLEAR,
+    schedule=Schedule(3000, 1e-3),
+    scaling=1.5,
+    from_imagenet=True,
+)
