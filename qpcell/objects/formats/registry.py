@@ -14,6 +14,10 @@ from typing import Any
 from qpcell.errors import InputError, UsageError
 
 READERS: dict[str, tuple[str, ...]] = {
+    "imagej.reader": (".roi", ".zip"),
+    "labels.reader": (".tif", ".tiff", ".ome.tif", ".ome.tiff", ".png", ".npy", ".zarr", ".ome.zarr", ".zarr.zip"),
+    "xml.reader": (".xml", ".annotations", ".ndpa"),
+    "points": (".csv", ".tsv", ".txt"),
     "geojson.reader": (".geojson", ".json", ".geojson.gz", ".json.gz", ".ndjson", ".geojsonl", ".jsonl", ".zip"),
     "parquet": (".parquet", ".geoparquet"),
 }
@@ -24,6 +28,9 @@ WRITERS: dict[str, tuple[str, tuple[str, ...]]] = {
     "geojson.gz": ("geojson.writer:write_gzip", (".geojson.gz", ".json.gz")),
     "parquet": ("parquet:write", (".parquet", ".geoparquet")),
     "csv": ("csv_table:write", (".csv",)),
+    "ome.tif": ("labels.writer:write_ome_tiff", (".ome.tif", ".ome.tiff", ".tif", ".tiff")),
+    "ome.zarr": ("labels.writer:write_ome_zarr", (".ome.zarr", ".zarr")),
+    "roi": ("imagej.writer:write", (".zip",)),
 }
 """Format: (module:function, suffixes with the usual one first)."""
 

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpcell.errors import InputError
+from qpcell.objects.formats.csv_table import unguarded
 
 MAX_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
@@ -30,6 +31,7 @@ _NUMBER = {
     )
     for mark, other in (".,", ",.")
 }
+_NOT_FINITE = re.compile("[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 
 
 def column_key(name: str) -> str:
@@ -58,7 +60,7 @@ class Sheet:
             raise InputError(f"{path} has no header row that qpcell knows. It needs {needs}.")
         _, place, self._separator, cells = max(found, key=lambda each: each[:2])
         self._header_line = 1 - place
-        self.names = [" ".join(cell.split()) for cell in cells]
+        self.names = [unguarded(" ".join(cell.split())) for cell in cells]
         self.keys = [column_key(cell) for cell in cells]
 
     def find(self, *names: str) -> int | None:
@@ -99,7 +101,7 @@ class Sheet:
         width = len(self.names)
         with self._opened() as file:
             below = islice(file, self._header_line - 1, None)
-            reader = csv.reader(below, delimiter=self._separator, skipinitialspace=True)
+            reader = csv.reader(below, delimiter=self._separator, skipinitialspace=True, strict=True)
             header = next(reader)
             row: list
             for row in reader:
@@ -141,7 +143,13 @@ class Rows:
         return len(self.lines)
 
     def texts(self, column: int) -> list[str]:
-        return list(map(str.strip, self.columns[column]))
+        texts = list(map(str.strip, self.columns[column]))
+        return list(map(unguarded, texts)) if "'" in "".join(texts) else texts
+
+    def starts_with_number(self, column: int) -> bool:
+        """Is the first cell that is not blank a number?"""
+        cell = next((each.strip() for each in self.columns[column] if each.strip().casefold() not in _MISSING), "")
+        return any(pattern.fullmatch(cell) for pattern in (*_NUMBER.values(), _NOT_FINITE))
 
     def numbers(self, column: int, *, blank: float | None = None) -> NDArray[np.float64]:
         """Return a column of finite numbers. With `blank`, that stands for empty cells, and NaN is allowed."""
@@ -168,7 +176,7 @@ class Rows:
         cell = self.columns[column][row].strip().replace("\u2212", "-")
         if cell.casefold() in _MISSING:
             return np.nan if blank is None else blank
-        if cell.casefold().lstrip("+-") in ("nan", "inf", "infinity") and cell[1] not in "+-":
+        if _NOT_FINITE.fullmatch(cell):
             return float(cell)
         readings = {
             mark: float(re.sub(rf"[^\d{mark}eE+-]", "", cell).replace(",", "."))

@@ -1,0 +1,1 @@
+"""ImageJ ROIs and ROI sets."""

@@ -1,0 +1,1 @@
+"""Annotations in XML: ASAP, Aperio ImageScope, HALO and Hamamatsu NDPA."""
