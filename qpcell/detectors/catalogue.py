@@ -1,31 +1,104 @@
 """Finding a model by its name or path."""
 
 import os
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import TypeVar
 
+import msgspec
+
+from qpcell.detectors.classical.dog import DifferenceOfGaussians
+from qpcell.detectors.classical.edge import Edge
+from qpcell.detectors.classical.felzenszwalb import Felzenszwalb
+from qpcell.detectors.classical.kmeans import KMeansLab, KMeansRgb
+from qpcell.detectors.classical.mean_shift import MeanShift
+from qpcell.detectors.classical.model import Classical, Threshold
+from qpcell.detectors.classical.region import Region
+from qpcell.detectors.classical.slic import Slic
+from qpcell.detectors.classical.snakes import ChanVese, Geodesic
+from qpcell.detectors.classical.threshold import Thresholded
+from qpcell.detectors.classical.watershed import Watershed
+from qpcell.detectors.combination import Combination
 from qpcell.detectors.detector import Model, Stain
 from qpcell.detectors.onnx.model import OnnxModel
 from qpcell.detectors.onnx.session import Device
+from qpcell.detectors.spec import Member, Spec
 from qpcell.errors import UsageError
 
-BUNDLED = {path.stem: path for path in sorted((Path(__file__).parents[1] / "models").glob("*.onnx"))}
+MODELS_FOLDER = Path(__file__).parents[1] / "models"
+BUNDLED = {path.stem: path for path in sorted(MODELS_FOLDER.glob("*.onnx"))}
+CLASSICAL: dict[str, type[Classical]] = {
+    detector.name: detector
+    for detector in (
+        Watershed,
+        Region,
+        Edge,
+        Felzenszwalb,
+        ChanVese,
+        Geodesic,
+        KMeansRgb,
+        KMeansLab,
+        Slic,
+        MeanShift,
+        Thresholded,
+        DifferenceOfGaussians,
+    )
+}
+
+Parameters = TypeVar("Parameters", bound=msgspec.Struct)
+
+
+class _OnnxParameters(msgspec.Struct):
+    threshold: Threshold | None = None
 
 
 def load_model(model: str | os.PathLike[str], device: Device = "auto") -> Model:
-    """Return the model of that name, or the one in that `.onnx` file."""
-    name = os.fspath(model)
-    if name.lower().endswith(".onnx"):
-        return OnnxModel(Path(name), device)
-    if name in BUNDLED:
-        return _bundled(name, device)
-    raise UsageError(f'There is no model "{name}". Give an .onnx file or one of: {", ".join(BUNDLED)}.')
+    """Return the model that a text names. A path object is always one ONNX file, whatever its name holds.
+
+    The text is `NAME[:key=value,...]`, where NAME is a bundled or classical detector or an `.onnx` file.
+    `a+b+c` is the union of three detectors, and `a+b+c@2` keeps the nuclei that at least two of them find.
+    """
+    if not isinstance(model, str):
+        return OnnxModel(Path(model), device)
+    spec = Spec.parse(model, [*BUNDLED, *CLASSICAL])
+    members = [_member(member, device) for member in spec.members]
+    return members[0] if len(members) == 1 else Combination(members, spec.votes)
+
+
+def with_threshold(model: str | os.PathLike[str], threshold: float) -> str:
+    """Return the text that names the same model, with that threshold for each of its members."""
+    spec = Spec.parse(os.fspath(model), [*BUNDLED, *CLASSICAL])
+    setting = {"threshold": str(threshold)}
+    return str(replace(spec, members=tuple(Member(each.name, each.parameters | setting) for each in spec.members)))
 
 
 def default_model(stain: Stain, device: Device = "auto") -> OnnxModel:
-    return _bundled("fluorescence" if stain == "fluorescence" else "brightfield", device)
+    return _bundled("fluorescence" if stain == "fluorescence" else "brightfield", device, None)
 
 
-@lru_cache
-def _bundled(name: str, device: Device) -> OnnxModel:
-    return OnnxModel(BUNDLED[name], device)
+def _member(member: Member, device: Device) -> Model:
+    if member.name in CLASSICAL:
+        return _checked(member, CLASSICAL[member.name])
+    threshold = _checked(member, _OnnxParameters).threshold
+    if member.name in BUNDLED:
+        return _bundled(member.name, device, threshold)
+    return OnnxModel(Path(member.name), device, threshold)
+
+
+def _checked(member: Member, kind: type[Parameters]) -> Parameters:
+    names = kind.__struct_fields__
+    if unknown := [key for key in member.parameters if key not in names]:
+        raise UsageError(f'{member.name} has no parameter "{unknown[0]}". Choose from: {", ".join(names)}.')
+    # msgspec reads numbers as JSON does, which has no ".5".
+    values = {key: f"0{text}" if text.startswith(".") else text for key, text in member.parameters.items()}
+    try:
+        return msgspec.convert(values, kind, strict=False)
+    except msgspec.ValidationError as error:
+        reason = str(error).replace("`", "").replace(" - at $.", " for ")
+        raise UsageError(f"Cannot use {member}. {reason}. See 'qpcell models'.") from error
+
+
+@lru_cache(maxsize=8)
+def _bundled(name: str, device: Device, threshold: float | None) -> OnnxModel:
+    return OnnxModel(BUNDLED[name], device, threshold)

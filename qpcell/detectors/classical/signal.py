@@ -1,0 +1,103 @@
+"""From colour or fluorescence to one plane in which nuclei stand out, on a scale that holds for the whole slide."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from qpcell.detectors.classical.filters import Plane, blurred, square
+from qpcell.detectors.detector import Image, Scene, Stain
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    weights: tuple[float, ...]
+    """Of each channel's response."""
+    gamma: float
+    """Of the response to light. For brightfield 0 would be optical density; more evens out pale and dark nuclei."""
+    share: float
+    """Of the strongest nuclei's contrast, that counts as full contrast."""
+
+
+# Haematoxylin absorbs red light far more than eosin does, and rather more than DAB does.
+_RECIPES: dict[Stain, _Recipe] = {
+    "he": _Recipe((1.0, -0.15, -0.15), 0.7, 1.0),
+    "hdab": _Recipe((1.0, 0.0, -0.15), 1.3, 0.6),
+    "fluorescence": _Recipe((1.0,), 0.7, 0.7),
+}
+_SMOOTHING_UM = 0.6
+# A nucleus holds no square of more than 0.7 of its diameter, and the largest are rarely round.
+_BACKGROUND_SQUARE = 0.6
+_STRONG_QUANTILE = 0.985
+_LEAST_FULL_CONTRAST = 0.06
+_LEAST_FULL_CONTRAST_IN_NOISE = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """One image, and what the classical detectors make of it."""
+
+    image: Image
+    stain: Plane
+    """The amount of nuclear stain, lightly smoothed. 1 is the contrast of the slide's strong nuclei."""
+    contrast: Plane
+    """The same, less its background."""
+    px_per_um: float
+
+    def rgb(self) -> Image:
+        """The image in three channels; fluorescence is grey."""
+        return self.image if self.image.shape[2] == 3 else self.image.repeat(3, axis=2)
+
+    def lab(self) -> NDArray[np.float32]:
+        """CIE L*a*b*, with lightness from 0 to 100."""
+        return np.asarray(cv2.cvtColor(self.rgb() / np.float32(255), cv2.COLOR_RGB2Lab), np.float32)
+
+
+class Signal:
+    """Turns the images of one slide into fields."""
+
+    def __init__(self, scene: Scene, max_diameter_um: float) -> None:
+        recipe, light = _RECIPES[scene.stain], np.arange(256) / 255
+        response = light**recipe.gamma if scene.stain == "fluorescence" else 1 - light**recipe.gamma
+        self._response, self._weights = response.astype(np.float32), np.array([recipe.weights])
+        self._px_per_um = 1 / scene.pixel_size_um
+        self._background_square = square(_BACKGROUND_SQUARE * max_diameter_um * self._px_per_um / 2)
+        fields = [self(image) for image in scene.samples()]
+        full = max(
+            recipe.share * _strong_contrast(fields),
+            _LEAST_FULL_CONTRAST_IN_NOISE * min(_noise(self._unsmoothed(field.image)) for field in fields),
+            _LEAST_FULL_CONTRAST,
+        )
+        self._weights = self._weights / full
+        self.samples = [replace(each, stain=each.stain / full, contrast=each.contrast / full) for each in fields]
+        """Fields from across the tissue."""
+
+    def __call__(self, image: Image) -> Field:
+        stain = blurred(self._unsmoothed(image), _SMOOTHING_UM * self._px_per_um)
+        background = np.asarray(cv2.morphologyEx(stain, cv2.MORPH_OPEN, self._background_square), np.float32)
+        return Field(image, stain, stain - background, self._px_per_um)
+
+    def sampled(self, pixels: Callable[[Field], NDArray[np.floating]], most: int = 50_000) -> NDArray[np.float32]:
+        """Return the values, or rows of channels, that `pixels` gives at about `most` fixed places of the samples."""
+        step = int(np.sqrt(sum(field.stain.size for field in self.samples) / most)) + 1
+        thinned = [pixels(field)[::step, ::step] for field in self.samples]
+        return np.concatenate([each.reshape(-1, *each.shape[2:]) for each in thinned], dtype=np.float32)
+
+    def _unsmoothed(self, image: Image) -> Plane:
+        stain = np.asarray(cv2.transform(cv2.LUT(image, self._response), self._weights), np.float32)
+        return np.maximum(stain, 0, out=stain)
+
+
+def _strong_contrast(fields: list[Field]) -> float:
+    crowded = np.quantile(np.concatenate([field.contrast[::3, ::3].ravel() for field in fields]), _STRONG_QUANTILE)
+    # Where nuclei are few, that quantile is background; the strongest nucleus of a typical field is not.
+    sparse = 0.5 * np.median([field.contrast.max() for field in fields])
+    return float(max(crowded, sparse))
+
+
+def _noise(plane: Plane) -> float:
+    """The standard deviation of white noise, from mixed differences, to which edges add little."""
+    detail = np.abs(np.diff(np.diff(plane, axis=0)[::2], axis=1))
+    return float(detail.sum()) / max(detail.size, 1) * np.sqrt(np.pi / 8)
