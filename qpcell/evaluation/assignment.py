@@ -4,12 +4,16 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, dijkstra
 
 from qpcell.objects.geometry import offsets_of
 
 Indices = NDArray[np.int64]
+
+_DENSE_CELLS = 20_000
+"""Up to this size, a full matrix of the contested pairs is quicker than the rounds of the sparse method."""
 
 _STEP = 1e-13
 """Added to every move, as a share of the largest gain, so that ties go to the shortest chain."""
@@ -27,18 +31,34 @@ def first_come(left: Indices, right: Indices, order: Indices) -> Indices:
 
 
 def best_total(left: Indices, right: Indices, gains: NDArray[np.float64]) -> Indices:
-    """Return the indices of the one-to-one pairs whose positive `gains` have the greatest sum.
+    """Return the indices of the one-to-one pairs whose positive `gains` have the greatest sum."""
+    chosen = (np.bincount(left)[left] == 1) & (np.bincount(right)[right] == 1)
+    contested = np.flatnonzero(~chosen)
+    if len(contested):
+        rows, columns = (np.unique(side[contested], return_inverse=True)[1] for side in (left, right))
+        solve = _dense_partners if rows.max() * columns.max() < _DENSE_CELLS else _sparse_partners
+        chosen[contested] = solve(rows, columns, gains[contested])[rows] == columns
+    return np.flatnonzero(chosen)
 
-    This is the Hungarian method, with one search per round for the augmenting paths of all waiting rows. SciPy's
-    sparse solver takes quadratic time on a cluster, and in crowded tissue the whole slide is one cluster.
+
+def _dense_partners(left: Indices, right: Indices, gains: NDArray[np.float64]) -> Indices:
+    matrix, partners = np.zeros((left.max() + 1, right.max() + 1)), np.full(left.max() + 1, -1)
+    matrix[left, right] = gains
+    rows, columns = linear_sum_assignment(matrix, maximize=True)
+    partners[rows] = columns
+    return partners
+
+
+def _sparse_partners(left: Indices, right: Indices, gains: NDArray[np.float64]) -> Indices:
+    """The Hungarian method, with one search per round for the augmenting paths of all waiting rows.
+
+    SciPy's sparse solver takes quadratic time on a cluster, and in crowded tissue the whole slide is one cluster.
     """
-    if not len(gains):
-        return np.empty(0, np.int64)
     market = _Market.of(left, right, gains)
     while (market.held[market.row] < 0).any():
         market.drop_settled_rows()
         market.seat_waiting_rows()
-    return np.flatnonzero(market.held[left] == right)
+    return market.held
 
 
 @dataclass

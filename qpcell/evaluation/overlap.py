@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,15 +46,15 @@ class Overlaps:
         return self.shared / self.unions
 
 
-def find_overlaps(predicted: Outlines, truth: Outlines) -> Overlaps:
+def find_overlaps(predicted: Outlines, truth: Outlines, grids: Iterable[tuple[int, ...]] = ()) -> Overlaps:
     """Intersect two sets of outlines, each of which may also overlap itself.
 
     Polygons meet polygons exactly, with no raster. Against a label image, a polygon is the pixels of that image whose
-    centres it holds.
+    centres it holds. `grids` are the shapes of the label images that either side's polygons were traced from.
     """
-    if isinstance(predicted, Geometries) and isinstance(truth, Geometries):
+    shapes = [*grids, *(side.shape for side in (predicted, truth) if not isinstance(side, Geometries))]
+    if not shapes and isinstance(predicted, Geometries) and isinstance(truth, Geometries):
         return _polygon_overlaps(predicted.to_shapely(), truth.to_shapely())
-    shapes = [side.shape for side in (predicted, truth) if not isinstance(side, Geometries)]
     if len(set(shapes)) > 1 or len(shapes[0]) != 2:
         raise InputError(f"Label images must have one plane and the same size, but their shapes are {shapes}.")
     return _pixel_overlaps(_Spans.of(predicted, shapes[0]), _Spans.of(truth, shapes[0]))

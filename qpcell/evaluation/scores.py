@@ -13,7 +13,7 @@ from qpcell.evaluation.matching import Matching, match_outlines, match_points
 from qpcell.evaluation.overlap import Outlines, Overlaps, find_overlaps
 
 
-def _ratio(part: float, whole: float) -> float:
+def ratio(part: float, whole: float) -> float:
     return part / whole if whole else math.nan
 
 
@@ -43,15 +43,15 @@ class Counts:
 
     @property
     def precision(self) -> float:
-        return _ratio(self.hits, self.predicted)
+        return ratio(self.hits, self.predicted)
 
     @property
     def recall(self) -> float:
-        return _ratio(self.hits, self.truth)
+        return ratio(self.hits, self.truth)
 
     @property
     def f1(self) -> float:
-        return _ratio(2 * self.hits, self.predicted + self.truth)
+        return ratio(2 * self.hits, self.predicted + self.truth)
 
 
 @dataclass(frozen=True)
@@ -85,17 +85,17 @@ class OutlineCounts(Counts):
     @property
     def pq(self) -> float:
         """Panoptic quality: F1 times the mean IoU of the hits."""
-        return _ratio(2 * self.iou_sum, self.predicted + self.truth)
+        return ratio(2 * self.iou_sum, self.predicted + self.truth)
 
     @property
     def aji(self) -> float:
         """Aggregated Jaccard index: each true object takes its best prediction, and the rest add to the union."""
-        return _ratio(self.aji_shared, self.aji_union)
+        return ratio(self.aji_shared, self.aji_union)
 
     @property
     def dice(self) -> float:
         """Dice coefficient of the foreground, whichever object covers it."""
-        return _ratio(2 * self.foreground_shared, self.foreground_sum)
+        return ratio(2 * self.foreground_shared, self.foreground_sum)
 
 
 def score_outlines(predicted: Outlines, truth: Outlines, min_iou: float = 0.5) -> OutlineCounts:

@@ -1,5 +1,9 @@
 """Random nuclei, and the scores worked out the slow, dense way."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import shapely
 from scipy.optimize import linear_sum_assignment
@@ -46,3 +50,46 @@ def dense_scores(shared, predicted_areas, truth_areas, min_iou):
             below += truth_areas[true]
     below += sum(area for index, area in enumerate(predicted_areas) if index not in used)
     return len(paired), 2 * paired.sum() / sum(shared.shape), above / below
+
+
+def scattered(count, rng, spacing=40.0):
+    """Points that keep well apart."""
+    side = int(np.ceil(count**0.5))
+    return (np.indices((side, side)).reshape(2, -1).T[:count] + 1 + rng.uniform(-0.15, 0.15, (count, 2))) * spacing
+
+
+def feature(shape, kind="detection", class_name=None, nucleus=None):
+    properties = {"objectType": kind} | ({"classification": {"name": class_name}} if class_name else {})
+    extra = {"nucleusGeometry": nucleus.__geo_interface__} if nucleus else {}
+    return {"type": "Feature", "geometry": shape.__geo_interface__, "properties": properties} | extra
+
+
+def square(x, y, side=10):
+    return shapely.box(x - side / 2, y - side / 2, x + side / 2, y + side / 2)
+
+
+def write_geojson(path, features, provenance=None):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    head = {"type": "FeatureCollection"} | ({"qpcell": provenance} if provenance else {})
+    path.write_text(json.dumps(head | {"features": list(features)}), encoding="utf-8")
+    return path
+
+
+def write_csv(path, header, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]), encoding="utf-8")
+    return path
+
+
+def painted_field(centres, side, rng):
+    """An H&E-like picture at 0.5 µm with a round nucleus on each centre."""
+    y, x = np.indices((side, side)) + 0.5
+    nearest = np.min([np.hypot(x - at_x, y - at_y) for at_x, at_y in centres], axis=0)
+    nucleus = np.clip(8.5 - nearest, 0, 1)[..., None]
+    pixels = (1 - nucleus) * (232, 185, 212) + nucleus * (85, 55, 140) + rng.normal(0, 4, (side, side, 1))
+    return pixels.clip(0, 255).astype(np.uint8)
+
+
+def run_qpcell(*arguments):
+    command = [sys.executable, "-X", "utf8", "-m", "qpcell", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, encoding="utf-8")

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
@@ -29,11 +29,11 @@ def dense_cost(predicted, truth, limit):
     return costs[linear_sum_assignment(costs)].sum()
 
 
-@settings(max_examples=150)
-@given(st.integers(0, 2**32), st.integers(0, 60), st.integers(0, 60), st.integers(1, 12), st.booleans())
-def test_optimal_matching_costs_what_the_dense_solution_costs(seed, rows, columns, limit, tied):
+@pytest.mark.parametrize("counts", [(0, 30), (170, 260)], ids=["few", "many"])
+@given(seed=st.integers(0, 2**32), limit=st.integers(2, 12), tied=st.booleans())
+def test_optimal_matching_costs_what_the_dense_solution_costs(counts, seed, limit, tied):
     rng = np.random.default_rng(seed)
-    predicted, truth = (rng.uniform(0, 20, (count, 2)).round(0 if tied else 9) for count in (rows, columns))
+    predicted, truth = (rng.uniform(0, 25, (count, 2)).round(0 if tied else 9) for count in rng.integers(*counts, 2))
     assert total_cost(match_points(predicted, truth, limit), limit) == pytest.approx(
         dense_cost(predicted, truth, limit)
     )

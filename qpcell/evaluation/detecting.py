@@ -1,0 +1,68 @@
+"""Running detectors on the slides that marks belong to."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from qpcell.detectors.catalogue import BUNDLED, CLASSICAL, load_model, with_threshold
+from qpcell.detectors.spec import Spec
+from qpcell.errors import UsageError
+from qpcell.evaluation.marks import Marks
+from qpcell.evaluation.sources import Source, image_name
+from qpcell.objects.collection import Objects
+from qpcell.objects.regions import Regions
+from qpcell.pipeline.detection import detect
+from qpcell.slides.locations import Location, file_name
+from qpcell.slides.opening import find_slides, open_slide
+from qpcell.slides.slide import Slide
+
+
+@dataclass(frozen=True)
+class Detector:
+    """A `--model`, with the options of `detect` to run it with."""
+
+    model: str
+    options: dict[str, Any]
+
+    @classmethod
+    def of_each(cls, models: Sequence[str], **options: Any) -> list[Detector]:
+        """Fail on a wrong name before any work."""
+        for model in models:
+            load_model(model)
+        return [cls(str(model), options) for model in dict.fromkeys(models)]
+
+    @property
+    def name(self) -> str:
+        """The model without the folders of its files."""
+        spec = Spec.parse(self.model, [*BUNDLED, *CLASSICAL])
+        return str(replace(spec, members=tuple(replace(each, name=file_name(each.name)) for each in spec.members)))
+
+    def at_threshold(self, threshold: float) -> Detector:
+        return replace(self, model=with_threshold(self.model, threshold))
+
+    def detect(self, slide: Slide | None, areas: Sequence[Regions]) -> Objects:
+        if slide is None:
+            raise UsageError("A --model needs slides to run on.")
+        regions = Objects.of(areas[0].table) if areas else None
+        return detect(slide, model=self.model, regions=regions, nuclei_only=True, measurements=False, **self.options)
+
+    def run(self, slide: Slide | None, areas: Sequence[Regions]) -> Marks:
+        return Marks.of(self.detect(slide, areas), self.name)
+
+
+def open_slides(locations: Sequence[Location]) -> list[Source]:
+    """Return the slides as one source, if there are any."""
+    slides: dict[str, Location] = {}
+    for slide in find_slides(locations):
+        if (other := slides.setdefault(image_name(file_name(slide)), slide)) is not slide:
+            raise UsageError(f"The slides {other} and {slide} have the same name. Rename or leave out one of them.")
+    return [Source("The set of slides", slides, is_single=len(slides) == 1)] if slides else []
+
+
+def slide_for(
+    slides: Sequence[Source], image: str, pixel_size_um: float | None
+) -> AbstractContextManager[Slide | None]:
+    return open_slide(slides[0].entry(image), pixel_size_um=pixel_size_um) if slides else nullcontext()

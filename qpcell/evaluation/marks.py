@@ -1,0 +1,143 @@
+"""What one annotator or detector marked on one image."""
+
+from __future__ import annotations
+
+import hashlib
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import shapely
+from numpy.typing import NDArray
+from shapely import GeometryType
+
+from qpcell.errors import InputError
+from qpcell.objects.collection import Objects
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.regions import Regions
+from qpcell.objects.table import ObjectTable, ObjectType
+
+logger = logging.getLogger(__name__)
+
+UNCLASSIFIED = "Unclassified"
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """One point or outline per nucleus, with its class and its centroid, in full-resolution pixels."""
+
+    shapes: Geometries
+    classes: NDArray[np.object_]
+    xy: NDArray[np.float64]
+    regions: ObjectTable
+    """The file's annotations that are too large to be nuclei."""
+    provenance: dict[str, Any]
+
+    @classmethod
+    def of(cls, objects: Objects, name: str) -> Self:
+        """Take each cell's nucleus, each point of a group of points, and other outlines as they are."""
+        table = ObjectTable.concat(map(_nuclei, objects.batches()))
+        is_point = np.isin(table.geometry.kinds, [GeometryType.POINT, GeometryType.MULTIPOINT])
+        usable = (is_point | table.geometry.is_area) & ~table.geometry.is_empty & (table.types != ObjectType.TILE)
+        if not usable.all():
+            logger.warning("%s: %d lines, tiles or empty objects are left out.", name, (~usable).sum())
+            table = table[usable]
+        if np.ptp(table.planes[:, 1:], axis=0).any() if len(table) else False:
+            raise InputError(f"{name} has objects on several planes. Give one plane's objects at a time.")
+        table = _single_points(table)
+        is_region = _is_region(table, detected=bool(objects.provenance.get("model")))
+        nuclei = table[~is_region] if is_region.any() else table
+        classes = np.array([*(each.name for each in nuclei.classes), UNCLASSIFIED], object)[nuclei.class_codes]
+        return cls(nuclei.geometry, classes, nuclei.geometry.centroids(), table[is_region], objects.provenance)
+
+    def __len__(self) -> int:
+        return len(self.shapes)
+
+    def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.integer]) -> Self:
+        return replace(self, shapes=self.shapes[rows], classes=self.classes[rows], xy=self.xy[rows])
+
+    @property
+    def are_outlines(self) -> bool:
+        return bool(self.shapes.is_area.all())
+
+    @property
+    def pixel_size_um(self) -> float | None:
+        return self.provenance.get("slide", {}).get("pixel_size_um")
+
+    @property
+    def image_shape(self) -> tuple[int, int] | None:
+        slide = self.provenance.get("slide", {})
+        return (slide["height"], slide["width"]) if "height" in slide and "width" in slide else None
+
+    @property
+    def is_label_image(self) -> bool:
+        return "labels" in self.provenance
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for the same marks, in any order and under any file name."""
+        return hashlib.sha256(np.sort(np.rint(self.xy @ [1, 1j]) + 0).tobytes()).hexdigest()[:16]
+
+    @property
+    def models(self) -> list[str]:
+        """If qpcell detected these marks: what identifies the detector at any threshold, or each of a combination."""
+        model = self.provenance.get("model")
+        return [each.get("sha256") or each.get("name") for each in model.get("members", [model])] if model else []
+
+    def box_centres(self) -> NDArray[np.float64]:
+        return self.shapes.bounds().reshape(-1, 2, 2).mean(axis=1)
+
+    def within(self, areas: Iterable[Regions]) -> Self:
+        """Return the marks whose centroid lies in every one of `areas`."""
+        marks = self
+        for area in areas:
+            marks = marks[area.locate(marks.xy)[0]]
+        return marks
+
+    def marked_areas(self) -> list[Regions]:
+        """Return the file's regions if they hold nearly all its marks, as then nobody looked outside them."""
+        if self.regions.in_classes(["Ignore*"]).all():
+            return []
+        areas = [Regions.read(Objects.of(self.regions))]
+        return areas if len(self.within(areas)) >= 0.95 * len(self) else []
+
+
+def check_same_image(name: str, marks: Iterable[Marks]) -> None:
+    shapes = dict.fromkeys(filter(None, (each.image_shape for each in marks)))
+    if len(shapes) > 1:
+        sizes = " and ".join(f"{width} × {height} px" for height, width in shapes)
+        raise InputError(f"{name}: the files belong to images of {sizes}. Give them for one image, at full resolution.")
+
+
+def _nuclei(table: ObjectTable) -> ObjectTable:
+    geometry = table.geometry
+    if table.nucleus is not None:
+        bare = np.flatnonzero(table.nucleus.is_empty)
+        geometry = table.nucleus.with_rows(bare, geometry[bare]) if len(bare) else table.nucleus
+    return replace(table, geometry=geometry, nucleus=None, measurements={})
+
+
+def _single_points(table: ObjectTable) -> ObjectTable:
+    grouped = table.geometry.kinds == GeometryType.MULTIPOINT
+    if not grouped.any():
+        return table
+    groups = table[grouped]
+    rows = np.repeat(np.arange(len(groups)), np.diff(groups.geometry.vertex_offsets))
+    points = replace(
+        replace(groups, geometry=Geometries.missing(len(groups)))[rows],
+        geometry=Geometries.from_points(groups.geometry.xy),
+    )
+    return ObjectTable.concat([table[~grouped], points])
+
+
+def _is_region(table: ObjectTable, *, detected: bool) -> NDArray[np.bool_]:
+    """People outline both nuclei and regions as annotations, so only size tells the two apart."""
+    drawn = (table.types != ObjectType.DETECTION) & (table.types != ObjectType.CELL)
+    if detected or not (drawn & table.geometry.is_area).any():
+        return drawn & table.geometry.is_area
+    areas = shapely.area(table.geometry.to_shapely())
+    largest_nucleus = 50 * np.quantile(areas, 0.5, method="lower") if drawn.all() else 3 * areas[~drawn].max()
+    return drawn & (areas > largest_nucleus)

@@ -1,0 +1,186 @@
+"""One reference from the marks of several annotators and detectors, and how each of them stands to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qpcell.errors import UsageError
+from qpcell.evaluation.detecting import Detector, open_slides, slide_for
+from qpcell.evaluation.fusion import Points
+from qpcell.evaluation.outputs import destinations, is_file_name
+from qpcell.evaluation.panel import Panel
+from qpcell.evaluation.results import plain
+from qpcell.evaluation.rule import Limit, Rule
+from qpcell.evaluation.scores import Counts
+from qpcell.evaluation.sources import MarkSource, distinct_names, open_named, open_source, pair_images
+from qpcell.evaluation.statistics import Estimate, mean_of
+from qpcell.objects.collection import Objects
+from qpcell.pipeline.options import several
+from qpcell.pipeline.progress import Progress, no_progress
+from qpcell.slides.locations import Location
+
+
+@dataclass(frozen=True, eq=False)
+class Contributor:
+    """An annotator or detector, judged by the consensus of the others alone."""
+
+    name: str
+    is_detector: bool
+    counts: Counts
+    offsets: Points
+    """Its marks minus the others' positions, in the consensus's unit."""
+
+    @property
+    def bias(self) -> tuple[Estimate, Estimate]:
+        """The mean offset in x and in y."""
+        return mean_of(self.offsets[:, 0]), mean_of(self.offsets[:, 1])
+
+    @property
+    def scatter(self) -> Points:
+        """The standard deviation of the offsets in x and in y."""
+        return self.offsets.std(axis=0, ddof=1) if len(self.offsets) > 1 else np.full(2, np.nan)
+
+
+@dataclass(frozen=True, eq=False)
+class Consensus:
+    """`points` and `review` hold each image's reference, and the points of it that a person should look at."""
+
+    points: dict[str, Objects]
+    review: dict[str, Objects]
+    contributors: tuple[Contributor, ...]
+    limits: dict[str, Limit]
+    unit: str
+    votes_needed: int
+    unpaired: tuple[str, ...]
+
+    @property
+    def point_count(self) -> int:
+        return sum(int((~each.table().geometry.is_area).sum()) for each in self.points.values())
+
+    def review_rows(self) -> list[tuple[str, float, float, str, int]]:
+        """Return the image, x and y in pixels, the reason and the votes of each point to review."""
+        return [
+            (image, x, y, reason, int(votes))
+            for image, objects in self.review.items()
+            for table in objects.batches()
+            for (x, y), reason, votes in zip(
+                table.geometry.xy.tolist(), table.class_names(), table.measurements["Votes"], strict=True
+            )
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return what `--json` prints."""
+        sources = [
+            {"name": each.name, "role": "detector" if each.is_detector else "annotator", "marks": each.counts.predicted}
+            | {score: getattr(each.counts, score) for score in ("f1", "precision", "recall")}
+            | {"bias": dict(zip("xy", map(asdict, each.bias), strict=True))}
+            | {"scatter": dict(zip("xy", each.scatter.tolist(), strict=True))}
+            for each in self.contributors
+        ]
+        result = {
+            "points": self.point_count,
+            "votes_needed": self.votes_needed,
+            "unit": self.unit,
+            "sources": sources,
+            "images": [{"name": name, "max_distance_px": limit.px} for name, limit in self.limits.items()],
+            "review": [
+                dict(zip(("image", "x", "y", "reason", "votes"), row, strict=True)) for row in self.review_rows()
+            ],
+            "unpaired": self.unpaired,
+        }
+        return plain(result)
+
+
+def consensus(
+    files: Sequence[MarkSource] = (),
+    output: str | os.PathLike[str] | None = None,
+    *,
+    detections: Sequence[MarkSource] = (),
+    slides: Sequence[Location] = (),
+    models: Sequence[str] = (),
+    min_votes: int | None = None,
+    max_distance_um: float | None = None,
+    max_distance_px: float | None = None,
+    pixel_size_um: float | None = None,
+    stain: str | None = None,
+    channel: str | int | None = None,
+    regions: MarkSource | None = None,
+    skip_unpaired: bool = False,
+    overwrite: bool = False,
+    progress: Progress = no_progress,
+) -> Consensus:
+    """Fuse annotators, refine their points with detectors, or let detectors alone build a reference.
+
+    `files` are annotators' marks, in any form that `evaluate` takes. Detectors are `detections`, `models` to run on
+    `slides`, and those of `files` that qpcell detected. A point needs `min_votes` of the annotators, or of the
+    detectors if there are none; by default, more than half. `output` is a file, or a folder for several images.
+    """
+    files, detections, slides, models = map(several, (files, detections, slides, models))
+    if bool(models) != bool(slides):
+        raise UsageError("--model and --slide go together: give both, or neither.")
+    rule = Rule(None, 0.5, max_distance_um, max_distance_px, pixel_size_um)
+    by_hand = open_named(files, "annotator")
+    sources = [*by_hand, *open_named(detections, "detector")]
+    detectors = Detector.of_each(models, stain=stain, channel=channel)
+    if len(sources) + len(detectors) < 2:
+        raise UsageError("A consensus needs at least two annotators or detectors.")
+    slide_source = open_slides(slides)
+    region_source = [] if regions is None else [open_source(regions, "regions")]
+    images, unpaired = pair_images([*slide_source, *sources, *region_source], skip_unpaired=skip_unpaired)
+    inputs = [*files, *detections, *slides, regions]
+    paths, review_paths = {}, {}
+    if output is not None:
+        paths = destinations(Path(output), images, inputs, "consensus", overwrite)
+        review_paths = destinations(
+            beside(Path(output), "review.geojson", "review"), images, inputs, "consensus", overwrite
+        )
+
+    names = distinct_names([*sources, *detectors])
+    panels: dict[str, Panel] = {}
+    for done, image in enumerate(images):
+        progress("Building the consensus", done / len(images))
+        with slide_for(slide_source, image, pixel_size_um) as slide:
+            marks = [source.marks(image, slide) for source in sources]
+            areas = [each.regions(image, slide) for each in region_source]
+            areas = areas or [area for each in marks for area in each.marked_areas()]
+            marks += [detector.run(slide, areas) for detector in detectors]
+        is_detector = [at >= len(by_hand) or bool(each.models) for at, each in enumerate(marks)]
+        panels[image] = Panel.of(image, names, marks, is_detector, areas, rule, min_votes)
+
+    in_um = all(panel.limit.pixel_size_um for panel in panels.values())
+    first = panels[images[0]].fusion
+    contributors = tuple(
+        Contributor(
+            name,
+            bool(first.is_detector[at]),
+            sum((panel.held_out[at] for panel in panels.values()), Counts()),
+            np.concatenate([p.fusion.offsets(at) * (p.limit.units_per_px if in_um else 1) for p in panels.values()]),
+        )
+        for at, name in enumerate(names)
+    )
+    result = Consensus(
+        {image: panel.points for image, panel in panels.items()},
+        {image: panel.review for image, panel in panels.items()},
+        contributors,
+        {image: panel.limit for image, panel in panels.items()},
+        "µm" if in_um else "px",
+        first.votes_needed,
+        tuple(unpaired),
+    )
+    for image, path in paths.items():
+        result.review[image].write(review_paths[image])
+        result.points[image].write(path)
+    return result
+
+
+def beside(output: Path, suffix: str, in_folder: str) -> Path:
+    """Name a companion of the output: "a.geojson" gets "a." + `suffix`, and a folder gets `in_folder` inside it."""
+    if is_file_name(output):
+        return output.with_name(f"{Path(output.name.removesuffix('.gz')).stem}.{suffix}")
+    return output / in_folder

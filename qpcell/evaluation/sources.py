@@ -1,0 +1,192 @@
+"""Files, folders and tables of marks, and which of their images belong together."""
+
+from __future__ import annotations
+
+import logging
+import os
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qpcell.errors import InputError
+from qpcell.evaluation.marks import Marks
+from qpcell.objects.collection import Objects
+from qpcell.objects.formats.spreadsheet import Sheet, column_key
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.reading import read_objects
+from qpcell.objects.regions import Regions, is_folder_of_objects, objects_name
+from qpcell.objects.table import ObjectTable
+from qpcell.slides.locations import file_name, slide_name
+
+logger = logging.getLogger(__name__)
+
+MarkSource = Any
+"""A folder, a dictionary from image names to sources, an (n, 2) array of x and y, or what `read_objects` takes."""
+
+_IMAGE_COLUMNS = ("image", "slide", "image name", "file", "file name")
+_RATER_COLUMNS = ("rater", "annotator", "observer")
+_SPLITTING_KEYS = set(map(column_key, _IMAGE_COLUMNS + _RATER_COLUMNS))
+_RESULT_SUFFIXES = (".geojson", ".geojson.gz")
+
+
+@dataclass(frozen=True)
+class Source:
+    """One annotator's or detector's images, by name."""
+
+    name: str
+    images: Mapping[str, Any]
+    is_single: bool = False
+    """One image, which pairs with another single image whatever their names."""
+    is_table: bool = False
+    """A table has no other way to show an image with no marks than to have no rows for it."""
+
+    def entry(self, image: str) -> Any:
+        return next(iter(self.images.values())) if self.is_single else self.images.get(image)
+
+    def objects(self, image: str, slide: Any = None) -> Objects:
+        found = self.entry(image)
+        if found is None:
+            return Objects.of(ObjectTable.concat([]))
+        if isinstance(found, np.ndarray | list) and np.shape(found)[1:] == (2,):
+            if not np.isfinite(found).all():
+                raise InputError(f"{self.name} has a point that is not a number. Remove it.")
+            return Objects.of(ObjectTable.of(Geometries.from_points(found)))
+        return read_objects(found, slide=slide)
+
+    def marks(self, image: str, slide: Any = None) -> Marks:
+        return Marks.of(self.objects(image, slide), self.name if self.is_single else f"{self.name}, {image}")
+
+    def regions(self, image: str, slide: Any = None) -> Regions:
+        return Regions.read(self.objects(image, slide), slide=slide)
+
+
+def open_sources(source: MarkSource, name: str) -> list[Source]:
+    """Return a source for each rater in a table, or else one. `name` serves for objects in memory."""
+    if isinstance(source, Mapping) and "type" not in source:
+        return [Source(name, source)]
+    if not isinstance(source, str | os.PathLike):
+        return [Source(name, {name: source}, is_single=True)]
+    path = Path(source)
+    if not path.exists():
+        raise InputError(f"{path} does not exist. Check the name.")
+    if is_folder_of_objects(path):
+        return [Source(file_name(path), _files_in(path))]
+    if path.suffix.lower() in (".csv", ".tsv") and (raters := _split_table(path)):
+        return raters
+    return [Source(file_name(path), {image_name(path.name): path}, is_single=True)]
+
+
+def open_source(source: MarkSource, name: str) -> Source:
+    first, *others = open_sources(source, name)
+    if others:
+        raise InputError(
+            f"{source} holds {len(others) + 1} raters' marks. Give one rater's, or use 'qpcell consensus'."
+        )
+    return first
+
+
+def open_named(sources: Iterable[MarkSource], name: str) -> list[Source]:
+    return [each for at, source in enumerate(sources, 1) for each in open_sources(source, f"{name} {at}")]
+
+
+def distinct_names(named: Sequence[Any]) -> list[str]:
+    """Return the `name` of each, numbered where several share one."""
+    totals, seen = Counter(each.name for each in named), Counter[str]()
+    names = []
+    for each in named:
+        seen[each.name] += 1
+        names.append(f"{each.name} ({seen[each.name]})" if totals[each.name] > 1 else each.name)
+    return names
+
+
+def image_name(text: str) -> str:
+    """Reduce "a.svs.geojson" or "a.ome.tif" to "a"."""
+    return unicodedata.normalize("NFC", objects_name(Path(text)) or slide_name(text))
+
+
+def pair_images(sources: Sequence[Source], *, skip_unpaired: bool) -> tuple[list[str], list[str]]:
+    """Return the images that every source covers, and those that only some do."""
+    singles = [image for source in sources if source.is_single for image in source.images]
+    sets = [source for source in sources if not source.is_single]
+    if not sets:
+        return singles[:1], []
+    every = sorted({image for source in sets for image in source.images})
+    if singles:
+        every = sorted(set(every) & set(singles))
+        if len(every) != 1:
+            raise InputError(
+                f"Cannot tell which image of {sets[0].name} goes with {listed(singles)}. "
+                "Give one file for each side, or folders whose files have the same names."
+            )
+    absent = {source.name: [image for image in every if image not in source.images] for source in sets}
+    unpaired = sorted({image for source in sets if not source.is_table for image in absent[source.name]})
+    paired = [image for image in every if image not in unpaired]
+    if not any(sum(image in source.images for source in sets) > 1 for image in paired) and len(sets) > 1:
+        examples = "; ".join(f"{source.name} has {listed(source.images, 2)}" for source in sets[:3])
+        raise InputError(f"No image has the same name on every side: {examples}. Give partners the same name.")
+    for source in sets:
+        if source.is_table and (blank := [image for image in absent[source.name] if image not in unpaired]):
+            logger.warning("%s has no rows for %s, which counts as no marks there.", source.name, listed(blank))
+        elif not source.is_table and absent[source.name]:
+            problem = f"{source.name} has no file for {listed(absent[source.name])}."
+            if not skip_unpaired:
+                raise InputError(f"{problem} Add what is missing, or leave those images out with --skip-unpaired.")
+            logger.warning("%s Left out.", problem)
+    return paired, unpaired
+
+
+def listed(names: Collection[str], most: int = 5) -> str:
+    shown = ", ".join(f'"{name}"' for name in list(names)[:most])
+    return shown + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def _files_in(folder: Path) -> dict[str, Path]:
+    found = defaultdict(list)
+    for path in sorted(folder.iterdir()):
+        if objects_name(path) and path.name[0] != "." and path.name != "summary.csv":
+            found[image_name(path.name)].append(path)
+    if not found:
+        raise InputError(f"The folder {folder} holds no object files. Give the folder that has one for each image.")
+    for image, paths in found.items():
+        # qpcell's own results keep other formats of the same objects beside the GeoJSON.
+        found[image] = [path for path in paths if path.name.lower().endswith(_RESULT_SUFFIXES)] or paths
+        if len(found[image]) > 1:
+            raise InputError(f"{folder} has {listed([path.name for path in paths])} for one image. Keep one of them.")
+    return {image: paths[0] for image, paths in found.items()}
+
+
+def _split_table(path: Path) -> list[Source]:
+    """Return nothing for a table with no column of images or raters."""
+    try:
+        sheet = Sheet(path, lambda keys: len(keys) > 2 and bool({*keys} & _SPLITTING_KEYS), "")
+    except InputError:
+        return []
+    image_at, rater_at = sheet.find(*_IMAGE_COLUMNS), sheet.find(*_RATER_COLUMNS)
+    rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    count = 0
+    for block in sheet.blocks():
+        raters, images = ([path.name] * len(block) if at is None else block.texts(at) for at in (rater_at, image_at))
+        for at, texts in ((rater_at, raters), (image_at, images)):
+            if at is not None and "" in texts and any(texts):
+                raise block.error(texts.index(""), at, "leaves the row's mark unassigned. Fill in every row")
+        names = {image: image_name(image or path.name) for image in set(images)}
+        for row, (rater, image) in enumerate(zip(raters, images, strict=True), count):
+            rows[rater][names[image]].append(row)
+        count += len(block)
+    objects = read_objects(path)
+    table = objects.table()
+    is_single = len({image for images in rows.values() for image in images}) == 1
+    return [
+        Source(
+            rater if len(rows) > 1 else path.name,
+            {image: Objects.of(table[np.array(at)], objects.provenance, [path]) for image, at in images.items()},
+            is_single=is_single,
+            is_table=True,
+        )
+        for rater, images in sorted(rows.items())
+    ]
