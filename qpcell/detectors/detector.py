@@ -68,6 +68,10 @@ class Model(Protocol):
         """A nucleus comes out the same in every image that has this much around its centre."""
 
     @property
+    def overlap_px(self) -> int:
+        """A network with a fixed window needs this much more on every side of such an image. For others it is 0."""
+
+    @property
     def classes(self) -> tuple[str, ...]: ...
 
     def describe(self) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Starting ONNX Runtime on the device that was asked for."""
 
 import logging
+from pathlib import Path
 from typing import Literal
 
 import onnxruntime
@@ -15,7 +16,7 @@ _GPU_ROUTE = 'pip uninstall -y onnxruntime onnxruntime-gpu, then pip install "on
 logger = logging.getLogger(__name__)
 
 
-def start_session(model: bytes, name: str, device: Device) -> onnxruntime.InferenceSession:
+def start_session(model: bytes | Path, name: str, device: Device) -> onnxruntime.InferenceSession:
     """Return a session that runs in the calling thread only, so that tiles can share it and are the parallel unit."""
     if device not in ("auto", "cpu", "cuda"):
         raise UsageError(f'The device is "{device}", but must be auto, cpu or cuda.')

@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from qpcell.detectors.detector import Nuclei
+from qpcell.detectors.onnx.card import Card
+from qpcell.detectors.onnx.decoder import Candidates, Decoder, MisfitError, Outputs, fans
 from qpcell.objects.geometry import Geometries, ranges
 
 _SHORTEST_RAY_PX = 0.5
@@ -20,11 +23,7 @@ def star_polygons(
     centres = centres_px[kept].astype(np.float64)
     rays = np.maximum(rays_px[kept], _SHORTEST_RAY_PX)
     free = ~_covered(centres, rays, confidence[kept])
-    angles = np.arange(rays.shape[1]) * (2 * np.pi / rays.shape[1])
-    vertices = np.stack(
-        [centres[free, :1] + rays[free] * np.cos(angles), centres[free, 1:] + rays[free] * np.sin(angles)], axis=-1
-    )
-    return Geometries.from_vertices(vertices), kept[free]
+    return Geometries.from_vertices(fans(centres[free], rays[free])), kept[free]
 
 
 def _covered(
@@ -46,3 +45,19 @@ def _covered(
     covered = np.zeros(len(centres), bool)
     covered[weak[wins & (np.hypot(dx, dy) < outline)]] = True
     return covered
+
+
+def _candidates(outputs: Outputs, card: Card) -> Candidates:
+    names = ["centres_px", "rays_px", "confidence", *(["class_scores"] if card.classes else [])]
+    if not outputs.arrays.keys() >= set(names):
+        raise MisfitError
+    centres, rays, confidence, *scores = (outputs.arrays[name] for name in names)
+    return Candidates(centres, confidence, rays, scores[0] if scores else np.empty((len(centres), 0)))
+
+
+def _nuclei(found: Candidates, card: Card) -> Nuclei:
+    outlines, kept = star_polygons(found.xy, found.sizes_px, found.confidence, card.threshold)
+    return found[kept].outlined(outlines)
+
+
+DECODER = Decoder("centres_px [n, 2], rays_px [n, rays] and confidence [n]", _candidates, _nuclei)
