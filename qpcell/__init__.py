@@ -7,6 +7,7 @@ from qpcell.errors import InputError, MissingExtraError, OutputError, QpcellErro
 from qpcell.version import __version__
 
 if TYPE_CHECKING:
+    from qpcell.detectors.listing import list_models as list_models
     from qpcell.evaluation.comparison import compare as compare
     from qpcell.evaluation.manual import agreement as agreement
     from qpcell.evaluation.reference import consensus as consensus
@@ -30,6 +31,7 @@ _HOMES = {
     "consensus": "evaluation.reference",
     "detect": "pipeline.detection",
     "evaluate": "evaluation.scoring",
+    "list_models": "detectors.listing",
     "open_slide": "slides.opening",
     "overlay": "report.overlay",
     "read_objects": "objects.reading",
