@@ -9,15 +9,14 @@
  * Either the whole file is imported or nothing is. Objects that the image already has stay as they are.
  */
 
-import com.google.gson.JsonArray
 import com.google.gson.JsonElement
 import com.google.gson.JsonObject
 import com.google.gson.JsonParseException
 import com.google.gson.JsonParser
-import com.google.gson.JsonPrimitive
 import com.google.gson.stream.JsonReader
 import com.google.gson.stream.JsonToken
 import groovy.transform.CompileStatic
+import java.awt.geom.AffineTransform
 import java.nio.charset.StandardCharsets
 import java.text.Normalizer
 import java.util.function.Consumer
@@ -29,9 +28,11 @@ import org.locationtech.jts.geom.Coordinate
 import org.locationtech.jts.geom.Envelope
 import org.locationtech.jts.geom.Location
 import org.locationtech.jts.index.strtree.STRtree
+import qupath.lib.common.GeneralTools
 import qupath.lib.images.servers.ImageServerBuilder
 import qupath.lib.io.GsonTools
 import qupath.lib.objects.PathObject
+import qupath.lib.objects.PathObjectTools
 import qupath.lib.objects.hierarchy.PathObjectHierarchy
 import qupath.lib.scripting.QP
 
@@ -65,7 +66,7 @@ String importFile(QpcellFile file, imageData, QpcellUser user) {
     def fresh = []
     int repeated = 0
     try {
-        file.readObjects(slide && image.isUncropped() ? slide.origin_px : null) { object ->
+        file.readObjects(image.shiftFor(slide)) { object ->
             if (existingIds.contains(object.getID()))
                 repeated++
             else
@@ -89,7 +90,7 @@ String importFile(QpcellFile file, imageData, QpcellUser user) {
 
     def summary = "Imported ${fresh.size()} objects from ${file}."
     if (repeated)
-        summary += " ${repeated} were there already and stay as they are."
+        summary += " ${repeated} were there already and stay as they are; to replace them, delete them first."
     def others = existing.count { it.isDetection() } - repeated
     if (fresh && others > 0)
         summary += " The image also has ${others} earlier detections, which QuPath counts too."
@@ -137,8 +138,8 @@ class QpcellFile {
         }
     }
 
-    /** Pass on every object in file order, moved by `offset` (x and y in pixels) if there is one. */
-    void readObjects(List<Number> offset, Consumer<PathObject> consumer) {
+    /** Pass on every object in file order, moved by `shift` if there is one. */
+    void readObjects(AffineTransform shift, Consumer<PathObject> consumer) {
         List<JsonElement> batch = []
         int done = 0
         def flush = {
@@ -148,7 +149,7 @@ class QpcellFile {
             // Most of the time goes into QuPath's geometry checks, so they get every core.
             def objects = new PathObject[batch.size()]
             IntStream.range(0, batch.size()).parallel().forEach { int i ->
-                objects[i] = toObject(batch[i], offset, first + i)
+                objects[i] = toObject(batch[i], shift, first + i)
             }
             for (object in objects) {
                 for (found in object.isRootObject() ? object.getChildObjects() : [object])
@@ -217,37 +218,19 @@ class QpcellFile {
         }
     }
 
-    private PathObject toObject(JsonElement feature, List<Number> offset, int number) {
+    private PathObject toObject(JsonElement feature, AffineTransform shift, int number) {
         try {
-            if (offset)
-                shift(feature, offset[0].doubleValue(), offset[1].doubleValue())
             PathObject object = GsonTools.getInstance().fromJson(feature, PathObject)
             if (object.getROI() == null && !object.isRootObject())
                 throw new IllegalArgumentException('it has no geometry')
             // QuPath makes up a random id where there is no UUID, and a second run would not know the object.
             if (!object.getID().toString().equalsIgnoreCase(feature.getAsJsonObject().get('id')?.getAsString()))
                 object.setID(UUID.nameUUIDFromBytes(feature.toString().getBytes(StandardCharsets.UTF_8)))
-            return object
+            // Moved only now: an outline that passes QuPath's checks where it was written might not elsewhere.
+            return shift ? PathObjectTools.transformObjectRecursive(object, shift, true, false) : object
         } catch (RuntimeException error) {
             throw new QpcellRefusal("QuPath refuses feature ${number} of ${this} (${reason(error)}). " +
                     'Repair or remove it. Nothing was imported.')
-        }
-    }
-
-    /** Move every position below `json`: a feature's outline, its nucleus and its children. */
-    private static void shift(JsonElement json, double dx, double dy, boolean inCoordinates = false) {
-        if (json.isJsonObject()) {
-            for (member in json.getAsJsonObject().entrySet())
-                shift(member.getValue(), dx, dy, member.getKey() == 'coordinates')
-        } else if (json.isJsonArray()) {
-            JsonArray array = json.getAsJsonArray()
-            if (inCoordinates && array.size() >= 2 && array.get(0).isJsonPrimitive()) {
-                array.set(0, new JsonPrimitive((Number) (array.get(0).getAsDouble() + dx)))
-                array.set(1, new JsonPrimitive((Number) (array.get(1).getAsDouble() + dy)))
-            } else {
-                for (element in array)
-                    shift(element, dx, dy, inCoordinates)
-            }
         }
     }
 
@@ -276,8 +259,14 @@ class QpcellImage {
         }
     }
 
+    /** From the file's coordinates to this image's, or null if they are the same. */
+    AffineTransform shiftFor(Map slide) {
+        def origin = slide?.origin_px
+        return origin && isUncropped() ? AffineTransform.getTranslateInstance(origin[0], origin[1]) : null
+    }
+
     /** Whether the margin around the scanned area is shown, which qpcell, like QuPath by default, leaves out. */
-    boolean isUncropped() {
+    private boolean isUncropped() {
         return '--no-crop' in readerArgs
     }
 
@@ -336,6 +325,8 @@ class QpcellImage {
 class QpcellParents {
     private final STRtree index = new STRtree()
     private final PathObject root
+    // QuPath 0.5 places and counts a cell by its nucleus, later versions by its whole outline.
+    private final boolean byNucleus = GeneralTools.getVersion()?.startsWith('0.5.')
 
     QpcellParents(List<PathObject> objects, PathObject root) {
         this.root = root
@@ -352,7 +343,7 @@ class QpcellParents {
     PathObject parentOf(PathObject object) {
         if (!object.isDetection())
             return root
-        def roi = object.getROI()
+        def roi = PathObjectTools.getROI(object, byNucleus)
         def centroid = new Coordinate(roi.getCentroidX(), roi.getCentroidY())
         def smallest = index.query(new Envelope(centroid)).sort { it.rank }.find {
             def around = it.region.getROI()

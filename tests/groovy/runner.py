@@ -26,12 +26,12 @@ def missing_tool():
     return None if version and int(version[1]) >= 4 else "needs Groovy 4 or later on PATH"
 
 
-def image(name="slide.svs", width=1000, height=800, args=(), transform=None):
+def image(name="slide.svs", width=1000, height=800, args=(), transform=None, version="0.7.0"):
     """Describe an image as QuPath has opened it."""
     uri = f"file:/slides/{name}"
     builder = {"builderType": "uri", "uri": uri, "args": list(args)}
     builder = {"builderType": transform, "builder": builder} if transform else builder
-    return {"uri": uri, "width": width, "height": height, "builder": builder}
+    return {"uri": uri, "width": width, "height": height, "builder": builder, "version": version}
 
 
 IMAGE = image()

@@ -93,16 +93,22 @@ class TestParents:
         ]
         expected = {
             (120, 120, 0): "ring",
-            (100, 120, 0): "ring",  # on the edge, with its nucleus outside
+            (300, 120, 0): "ring",  # on the edge
             (200, 200, 0): "tissue",  # in the hole
             (20, 20, 0): "tissue",
             (20, 20, 1): "upper plane",
             (600, 100, 0): "core",
-            (402, 20, 0): None,  # only its nucleus is inside
+            (404, 20, 0): None,  # only its side is inside
         }
         result = run_import(write(path, collection(cell(place, *place) for place in expected)), objects=regions)
         untouched = {region["id"]: None for region in regions}
         assert parents(result) == untouched | {id_of(place): name and id_of(name) for place, name in expected.items()}
+
+    @pytest.mark.parametrize(("version", "parent"), [("0.5.1", id_of("region")), ("0.6.0", None)], ids=["v0.5", "v0.6"])
+    def test_only_the_oldest_qupath_goes_by_the_nucleus(self, run_import, path, version, parent):
+        write(path, collection([cell("a", 101, 50)]))
+        result = run_import(path, on=image(version=version), objects=[feature("region", box(0, 0, 100, 100))])
+        assert parents(result)[id_of("a")] == parent
 
     def test_of_two_equal_regions_the_deeper_wins(self, run_import, path):
         outer = feature("outer", box(0, 0, 99, 99), childObjects=[feature("inner", box(0, 0, 99, 99))])
@@ -198,6 +204,7 @@ class TestWhichImage:
         result = run_import(write(path, collection(CELLS[:1], origin_px=[70_000, 300])), on=opened, objects=[region])
         found = result.objects[1]
         assert (found.box, found.nucleus_box, found.parent) == ([x, y, 10, 10], [x + 1, y + 4, 2, 2], region["id"])
+        assert (found.id, found.measurements) == (id_of("a"), 1)
 
 
 class TestBadInput:

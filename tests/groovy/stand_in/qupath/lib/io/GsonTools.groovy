@@ -52,7 +52,7 @@ class GsonTools {
 
     private static Polygon toPolygon(JsonElement json) {
         def rings = json.getAsJsonArray().collect { FLOAT32.createLinearRing(toPoints(it)) }
-        return FLOAT32.createPolygon(rings.head(), rings.tail() as LinearRing[])
+        return rings ? FLOAT32.createPolygon(rings.head(), rings.tail() as LinearRing[]) : FLOAT32.createPolygon()
     }
 
     private static Coordinate[] toPoints(JsonElement json) {
