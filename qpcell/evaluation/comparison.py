@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import time
+import timeit
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -14,7 +16,7 @@ import shapely
 from scipy.spatial import KDTree
 
 from qpcell.errors import UsageError
-from qpcell.evaluation.detecting import Detector, open_slides, slide_for
+from qpcell.evaluation.detecting import Detector, open_slides, repeated_run, slide_for
 from qpcell.evaluation.marks import Marks
 from qpcell.evaluation.outputs import destinations, file_names
 from qpcell.evaluation.results import Evaluation, ImageScore, plain
@@ -170,12 +172,12 @@ class _Entry:
     def marks(self, image: str, slide: Slide | None, areas: Sequence[Regions]) -> Marks:
         if isinstance(self.entrant, Source):
             return self.entrant.marks(image, slide)
-        for may_repeat in (not self.seconds, False):
-            start = time.perf_counter()
-            objects = self.entrant.detect(slide, areas)
-            seconds = time.perf_counter() - start
-            if not may_repeat or seconds > _WARM_UP_S:
-                break
+        start = time.perf_counter()
+        objects = self.entrant.detect(slide, areas)
+        seconds = time.perf_counter() - start
+        if not self.seconds and seconds < _WARM_UP_S:
+            with repeated_run():
+                seconds = timeit.timeit(partial(self.entrant.detect, slide, areas), number=1)
         marks = Marks.of(objects, self.name)
         self.seconds += seconds
         area_px = shapely.union_all(areas[0].shapes).area if areas else np.prod(marks.image_shape or 0)

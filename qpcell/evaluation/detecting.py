@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,6 +52,18 @@ class Detector:
 
     def run(self, slide: Slide | None, areas: Sequence[Regions]) -> Marks:
         return Marks.of(self.detect(slide, areas), self.name)
+
+
+@contextmanager
+def repeated_run() -> Iterator[None]:
+    """Hold back the pipeline's notes, which the first run on the slide has given."""
+    notes = logging.getLogger("qpcell.pipeline")
+    level = notes.level
+    notes.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        notes.setLevel(level)
 
 
 def open_slides(locations: Sequence[Location]) -> list[Source]:

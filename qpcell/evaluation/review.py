@@ -9,9 +9,9 @@ from qpcell.objects.geometry import Geometries
 from qpcell.objects.table import ABSENT, ObjectTable, ObjectType
 
 OUTCOMES = (
-    Classification.named("Hit", (0, 200, 90)),
+    Classification.named("Hit", (0, 230, 0)),
     Classification.named("Wrong class", (255, 0, 255)),
-    Classification.named("False alarm", (0, 160, 255)),
+    Classification.named("False alarm", (0, 200, 255)),
     Classification.named("Miss", (255, 215, 0)),
 )
 

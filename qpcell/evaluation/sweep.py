@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qpcell.detectors.duplicates import overlap_test
-from qpcell.evaluation.detecting import Detector
+from qpcell.evaluation.detecting import Detector, repeated_run
 from qpcell.evaluation.scores import score_points
 from qpcell.evaluation.scoring import Trial
 from qpcell.objects.regions import Regions
@@ -45,7 +45,8 @@ class Sweep:
 def sweep_image(detector: Detector, slide: Slide | None, areas: Sequence[Regions], trial: Trial) -> Sweep:
     counts = np.empty((len(THRESHOLDS), len(DIAMETERS)), object)
     for row, threshold in enumerate(THRESHOLDS):
-        xy = detector.at_threshold(threshold).run(slide, areas).within(areas).xy
+        with repeated_run():
+            xy = detector.at_threshold(threshold).run(slide, areas).within(areas).xy
         for column, factor in enumerate(DIAMETERS):
             diameter_px = factor * trial.limit.px
             apart = xy[overlap_test(xy, np.ones(len(xy)), diameter_px)]

@@ -65,15 +65,23 @@ def _measures(column: ColumnAgreement) -> dict[str, str]:
 def _charts(name: str, values: Values, numbers: NumericAgreement) -> list[Chart]:
     score, manual = values.T
     x, y = Axis.around("Manual", values), Axis.around(name, values)
-    scatter = Chart("Score against manual value", x, y, 280, 280)
-    scatter.guide([x.low, x.high], [x.low, x.high], label="Equal").dots(manual, score)
+    scatter = Chart("Score against manual value", x, y, 230, 230)
+    _piles(scatter.guide([x.low, x.high], [x.low, x.high], label="Equal"), manual, score)
 
     bias, low, high = (each.value for each in (numbers.bias, numbers.lower_limit, numbers.upper_limit))
     x, y = Axis.around("Mean of the two", values), Axis.around("Score - manual", score - manual, low, high, 0)
-    plot = Chart("Bland-Altman plot", x, y, 440, 280)
+    plot = Chart("Bland-Altman plot", x, y, 300, 230)
     plot.line([x.low, x.high], bias, color=PALETTE[1], label=f"Bias, {bias:z.3g}")
     plot.guide([x.low, x.high], low, label=f"Limits of agreement, {low:z.3g} and {high:z.3g}")
-    return [scatter, plot.guide([x.low, x.high], high).dots(values.mean(axis=1), score - manual)]
+    return [scatter, _piles(plot.guide([x.low, x.high], high), values.mean(axis=1), score - manual)]
+
+
+def _piles(chart: Chart, x: Values, y: Values) -> Chart:
+    """Counts often coincide, so a dot grows with the rows that it stands for."""
+    places, counts = np.unique([x, y], axis=1, return_counts=True)
+    for count in np.unique(counts):
+        chart.dots(*places[:, counts == count], size=round(6 * count**0.35, 1))
+    return chart
 
 
 def _cross_table(categories: Categories) -> Table | None:
@@ -81,4 +89,4 @@ def _cross_table(categories: Categories) -> Table | None:
         return None
     rows = [[name, *map(str, counts)] for name, counts in zip(categories.names, categories.counts, strict=True)]
     shades = 0.8 * np.sqrt(categories.counts / categories.counts.max())
-    return Table("Manual category (rows) and the score's", ["", *categories.names], rows, shades.tolist())
+    return Table("Manual (down), score (across)", ["", *categories.names], rows, shades.tolist())

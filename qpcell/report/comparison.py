@@ -9,15 +9,11 @@ from qpcell.evaluation.comparison import Comparison, Contender
 from qpcell.evaluation.results import count_error_percent
 from qpcell.evaluation.review import OUTCOMES
 from qpcell.evaluation.sweep import THRESHOLDS, Sweep
-from qpcell.objects.collection import Objects
 from qpcell.report.charts import PALETTE, Axis, Chart
 from qpcell.report.evaluation import MATCHINGS, class_tables, plural, rule_text
-from qpcell.report.frame import picture_address
-from qpcell.report.overlay import overlay
+from qpcell.report.pictures import Picture
 from qpcell.report.tables import Table, interval, number
 from qpcell.slides.opening import open_slide
-
-_PICTURE_PX = 640
 
 
 def ranking(result: Comparison) -> Table:
@@ -142,21 +138,22 @@ def _shades(scores: np.ndarray) -> list[list[float]]:
     return (0.8 * (known / max(known.max(), 1e-9)) ** 6).tolist()
 
 
-def _fields(result: Comparison, images: list[str], f1: np.ndarray) -> list[tuple[str, list[tuple[str, str]]]]:
+def _fields(result: Comparison, images: list[str], f1: np.ndarray) -> list[tuple[str, Picture, list[Any]]]:
     """Show the best detector's median, worst and best image."""
-    order = [at for at in np.argsort(f1) if np.isfinite(f1[at])] if result.fields else []
-    picks = (
-        {order[place]: word for place, word in ((-1, "Best"), (0, "Worst"), (len(order) // 2, "Median"))}
-        if order
-        else {}
-    )
+    order = [at for at in np.argsort(f1) if np.isfinite(f1[at])]
+    if not (order and result.fields):
+        return []
+    picks: dict[int, str] = {}
+    for place, word in ((len(order) // 2, "Median image: "), (0, "Worst image: "), (-1, "Best image: ")):
+        picks.setdefault(order[place], word if len(order) > 2 else "")
     sections = []
-    for at, word in reversed(picks.items()):
-        image, pictures = images[at], []
-        with open_slide(result.fields[image].slide) as slide:
-            for each in result.detectors:
-                objects, window = Objects.of(each.outcomes[image]), result.fields[image].window
-                picture = overlay(slide, objects, window=window, longest_side_px=_PICTURE_PX)
-                pictures.append((picture_address(picture), f"{each.name}: F1 {number(each.f1_per_image[at])}"))
-        sections.append((f"{word} image: {image}" if len(images) > 1 else image, pictures))
+    for at, word in picks.items():
+        field = result.fields[images[at]]
+        with open_slide(field.slide) as slide:
+            picture = Picture.of(slide, field.window)
+        drawn = [
+            (picture.outlines(each.outcomes[images[at]]), f"{each.name}: F1 {number(each.f1_per_image[at])}")
+            for each in result.detectors
+        ]
+        sections.append((word + images[at], picture, drawn))
     return sections

@@ -1,14 +1,11 @@
 """The frame of every HTML report: one file, with nothing to fetch and no script that it does not hold itself."""
 
-import base64
 from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-from numpy.typing import NDArray
 
 from qpcell.destination import check_destination, written_whole
 from qpcell.errors import OutputError, UsageError
@@ -36,14 +33,6 @@ def write_page(path: Path, template: str, context: Mapping[str, Any], *, overwri
     with written_whole(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace", newline="\n")
     return path
-
-
-def picture_address(rgb: NDArray[np.uint8]) -> str:
-    """Return a picture as the `src` of an image element."""
-    import imagecodecs
-
-    jpeg = imagecodecs.jpeg8_encode(np.ascontiguousarray(rgb), level=88, subsampling="444")
-    return f"data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}"
 
 
 @cache
