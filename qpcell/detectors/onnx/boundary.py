@@ -3,13 +3,13 @@
 import cv2
 import numpy as np
 
-from qpcell.detectors.outlines import Blobs, outlines
 from qpcell.detectors.detector import Nuclei
 from qpcell.detectors.onnx.card import Card
 from qpcell.detectors.onnx.decoder import Candidates, Decoder, MisfitError, Outputs, probabilities
+from qpcell.detectors.outlines import Blobs, outlines
 
 _SQUARED_PX = np.add.outer(*[np.arange(-2, 3) ** 2] * 2)
-_DISCS = [np.uint8(_SQUARED_PX <= limit) for limit in (1, 2, 4, 5)]
+_DISCS = [np.uint8(limit >= _SQUARED_PX) for limit in (1, 2, 4, 5)]
 """Ever larger, up to the boundary's width of two pixels."""
 
 

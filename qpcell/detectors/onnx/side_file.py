@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import msgspec
 import numpy as np
@@ -48,5 +48,6 @@ def read_side_file(model: Path, network_input: NetworkInput) -> Card:
         return msgspec.convert(defaults | fields, Card)
     except (OSError, UnicodeError, msgspec.DecodeError) as error:
         raise InputError(
-            f"{path.name} cannot be used: {error}. It should read like {_EXAMPLE}, in UTF-8; see docs/own-models.md."
+            f"{path.name} cannot be used: {error}. It should read like {_EXAMPLE}, in UTF-8, "
+            f"with one of the decoders {', '.join(get_args(DecoderName))}; see docs/own-models.md."
         ) from error
