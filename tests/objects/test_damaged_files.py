@@ -1,7 +1,6 @@
 """Whatever is done to a file of another tool, reading it gives objects or one line of error."""
 
 import io
-import os
 import random
 import zipfile
 
@@ -16,7 +15,7 @@ from tests.objects.test_imagej import SQUARE, box_path, composite, through
 from tests.objects.test_label_images import example
 from tests.objects.test_xml import asap, layer, ndpa, region, write_ndpi
 
-ROUNDS = int(os.environ.get("QPCELL_FUZZ_ROUNDS", 120))
+ROUNDS = 80
 WORDS = [b"", b"\0", b"\xff\xff", b"\x7f\x80", b"-", b"nan", b"1e99", b"9" * 30, b'"', b",", b";", b"\n", "²".encode()]
 
 

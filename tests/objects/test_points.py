@@ -43,6 +43,7 @@ def slide(pixel_size_um=None):
         'Marks by "A, B",,,\n\n,,,\n,CLASS,Y (px),X (px),,\n,Tumör,20,1234.5,,\n,,,\n\n,,0.125,3\n\n',
         "x,y,class\n1234.5,20,Tumör\nx,y,class\n3,0.125,",
         "Centroid X µm,Centroid Y µm,Centroid X px,Centroid Y px,Classification\n1,1,1234.5,20,Tumör\n1,1,3,0.125,\n",
+        'x,y,"Class\nname"\n1234.5,20,Tumör\n3,0.125,\n',
         "index,axis-0,axis-1,class\n0,20,1234.5,Tumör\n1,0.125,3,\n",
     ],
 )
@@ -78,6 +79,7 @@ def test_other_cells_settle_what_a_mark_before_three_digits_means(read, text, x)
         ("Title\nx,y\n1,2\n\nTotal,2", "line 5.*'Total' is not a number"),
         ("x,y\n1,", "an empty cell"),
         ("x,y\n1,inf", "not a number"),
+        ("x;y\n1\x002;1,5", "not a number"),
         ("x,y\n1_0,1", "not a number"),
         ("x,y\n1e300,1", "not a position"),
         ('x,y,class\n1,2,"a\n3,4,b\n', "quote"),

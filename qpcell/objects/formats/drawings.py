@@ -45,7 +45,8 @@ class Drawing:
 
 def vertices(values: ArrayLike) -> Vertices:
     """Return x, y pairs, or raise `ValueError` if one is not a usable number."""
-    xy = np.array(values, np.float64).reshape(-1, 2)
+    with np.errstate(invalid="ignore"):
+        xy = np.array(values, np.float64).reshape(-1, 2)
     if not np.abs(xy).max(initial=0) < MAX_COORDINATE_PX:
         raise ValueError("a coordinate is infinite or not a number")
     return xy

@@ -60,7 +60,7 @@ class _Layout:
 
 def read(path: Path, slide: Any) -> Objects:
     sheet = Sheet(path, lambda keys: bool(_coordinates(keys)), 'columns named "x" and "y", in pixels')
-    first = next(sheet.blocks(), None)
+    first = sheet.rows(1000)
     layout = _layout(sheet, first)
     pixel_size = wanted = None
     if slide is not None:
@@ -82,11 +82,11 @@ def read(path: Path, slide: Any) -> Objects:
                 table.planes[:, axis] = _bounded(rows, column, rows.numbers(column), 2**31)
             yield table if wanted is None else table[np.array([each in wanted for each in texts["slide"]])]
 
-    names = set(first.texts(layout.texts["slide"])) - {""} if first and layout.z_and_t else ()
+    names = set(first.texts(layout.texts["slide"])) - {""} if layout.z_and_t else ()
     return Objects(batches, {"slide": {"name": min(names)}} if len(names) == 1 else None)
 
 
-def _layout(sheet: Sheet, first: Rows | None) -> _Layout:
+def _layout(sheet: Sheet, first: Rows) -> _Layout:
     own = [*TEXT_COLUMNS, *NUMBER_COLUMNS]
     if sheet.names[: len(own)] == own:
         x, y, z, t = map(own.index, NUMBER_COLUMNS)
@@ -94,7 +94,7 @@ def _layout(sheet: Sheet, first: Rows | None) -> _Layout:
         return _Layout(x, y, texts, list(range(len(own), len(sheet.names))), z_and_t=(z, t))
     found = {role: sheet.find(role, *_OTHER_NAMES.get(role, ())) for role in TEXT_COLUMNS}
     texts = {role: at for role, at in found.items() if at is not None}
-    if first and "class" in texts and sheet.keys[texts["class"]] == "label":
+    if "class" in texts and sheet.keys[texts["class"]] == "label":
         # A "label" that counts the rows is the object's number, as in scikit-image.
         labels = first.texts(texts["class"])
         if len(set(labels)) == len(labels) > 3 and all(map(str.isdecimal, labels)):
@@ -156,14 +156,17 @@ def _measurements(rows: Rows, columns: list[int], unreadable: set[int]) -> dict[
 
 
 def _table(points: Geometries, texts: dict[str, list[str]], measurements: dict[str, Any]) -> ObjectTable:
-    blank = [""] * len(points)
-    class_names, class_codes = coded(texts.get("class", blank))
+    def codes(role: str) -> tuple[tuple[str, ...], NDArray[np.int32]]:
+        return coded(texts[role]) if role in texts else (("",), np.zeros(len(points), np.int32))
+
+    class_names, class_codes = codes("class")
     parsed = (None if name.casefold() == "unclassified" else Classification.parse(name) for name in class_names)
     classes, recoded = coded(parsed)
-    type_names, type_codes = coded(texts.get("object_type", blank))
+    type_names, type_codes = codes("object_type")
     # A point has no nucleus or boundary, so a cell's row becomes a detection.
     types = [ObjectType.ANNOTATION if "annotation" in name.lower() else ObjectType.DETECTION for name in type_names]
-    regions, region_codes = coded(name or None for name in texts.get("region", blank))
+    region_names, region_codes = codes("region")
+    regions, region_recoded = coded(name or None for name in region_names)
     return ObjectTable.of(
         points,
         object_type=np.take(types, type_codes),
@@ -172,7 +175,7 @@ def _table(points: Geometries, texts: dict[str, list[str]], measurements: dict[s
         classes=classes,
         class_codes=recoded[class_codes],
         regions=regions,
-        region_codes=region_codes,
+        region_codes=region_recoded[region_codes],
         measurements=measurements,
         extras=[Extras(name=name) if name else None for name in texts.get("name", ())],
     )

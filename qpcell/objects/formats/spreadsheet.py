@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +20,8 @@ from qpcell.objects.formats.csv_table import unguarded
 
 MAX_TITLE_ROWS = 100
 _SEPARATORS = ",;\t|"
-_CELLS_AT_ONCE = 200_000
+_ROWS_AT_ONCE = 5000
+_CELLS_AT_ONCE = 500_000
 _SAMPLE_ROWS = 2000
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none", "-"}
 
@@ -51,8 +52,8 @@ class Sheet:
         with self._opened() as file:
             lines = list(islice(file, MAX_TITLE_ROWS + 1))
             for separator in _SEPARATORS:
-                for place, line in enumerate(lines):
-                    cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                for place in range(len(lines)):
+                    cells = next(csv.reader(lines[place:], delimiter=separator, skipinitialspace=True), [])
                     if is_header([column_key(cell) for cell in cells]):
                         found.append((len(cells), -place, separator, cells))
                         break
@@ -76,13 +77,13 @@ class Sheet:
     def blocks(self) -> Iterator[Rows]:
         """Yield the rows below the header, some thousands at a time, without the blank ones."""
         rows = self._rows()
-        while block := list(islice(rows, max(1, _CELLS_AT_ONCE // len(self.names)))):
+        while block := list(islice(rows, min(_ROWS_AT_ONCE, 1 + _CELLS_AT_ONCE // len(self.names)))):
             *columns, lines = zip(*block, strict=True)
             yield Rows(self, columns, lines)
 
-    def rows(self) -> Rows:
-        """Return every row at once."""
-        *columns, lines = list(zip(*self._rows(), strict=True)) or [()] * (len(self.names) + 1)
+    def rows(self, count: int | None = None) -> Rows:
+        """Return every row at once, or the first `count`."""
+        *columns, lines = list(zip(*islice(self._rows(), count), strict=True)) or [()] * (len(self.names) + 1)
         return Rows(self, columns, lines)
 
     @cached_property
@@ -96,14 +97,13 @@ class Sheet:
         usual, other = (",", ".") if self._separator == ";" else (".", ",")
         return None if any(other in cell for cell in fits[usual]) else usual
 
-    def _rows(self) -> Iterator[list]:
+    def _rows(self) -> Iterator[tuple[Any, ...]]:
         """Yield each row's cells, and lastly its line number."""
         width = len(self.names)
         with self._opened() as file:
             below = islice(file, self._header_line - 1, None)
             reader = csv.reader(below, delimiter=self._separator, skipinitialspace=True, strict=True)
             header = next(reader)
-            row: list
             for row in reader:
                 if not "".join(row).strip() or row == header:
                     continue
@@ -115,8 +115,7 @@ class Sheet:
                             "If its numbers have decimal commas, save the file with semicolons between the cells."
                         )
                     row = (row + [""] * width)[:width]
-                row.append(line)
-                yield row
+                yield (*row, line)
 
     @contextmanager
     def _opened(self) -> Iterator[TextIO]:
@@ -154,10 +153,16 @@ class Rows:
     def numbers(self, column: int, *, blank: float | None = None) -> NDArray[np.float64]:
         """Return a column of finite numbers. With `blank`, that stands for empty cells, and NaN is allowed."""
         cells, mark = self.columns[column], self.sheet.decimal_mark
+        joined = "".join(cells)
         try:
-            if mark is None or "_" in (joined := "\0".join(cells)) or (mark == "," and "." in joined):
+            # Plain numbers, which are nearly all, convert in bulk.
+            if mark is None or "_" in joined or (mark == "," and "." in joined):
                 raise ValueError
-            values = np.array(joined.replace(",", ".").split("\0") if mark == "," and cells else cells, np.float64)
+            plain = [cell.replace(",", ".") for cell in cells] if mark == "," else cells
+            if blank is not None and "" in cells:
+                values = np.array([float(cell) if cell else blank for cell in plain])
+            else:
+                values = np.fromiter(map(float, plain), np.float64, len(cells))
         except ValueError:
             values = np.array([self._number(row, column, blank) for row in range(len(self))], np.float64)
         if blank is None and not np.isfinite(values).all():

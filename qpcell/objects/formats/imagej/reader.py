@@ -41,7 +41,7 @@ def recognises(path: Path) -> bool:
 def read(path: Path, slide: Any) -> Objects:
     def every_drawing() -> Iterator[Drawing]:
         for member, data in _files(path):
-            with _explained(f"{member} in {path}" if member else str(path)), np.errstate(invalid="ignore"):
+            with _explained(f"{member} in {path}" if member else str(path)):
                 found = _drawings(ImagejRoi.frombytes(data), PurePosixPath(member or path.name).stem)
             yield from found
 

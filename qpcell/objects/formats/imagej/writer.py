@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import ArrayLike
 from roifile import ROI_OPTIONS, ROI_TYPE, ImagejRoi
 from shapely import GeometryType
 
@@ -76,7 +77,7 @@ def _shapes(kind: int, rings: list[Vertices]) -> Iterator[ImagejRoi]:
         yield _through(rings[0][:-1], ROI_TYPE.POLYGON)
     else:
         roi = _bounded(np.concatenate(rings), ROI_TYPE.RECT)
-        steps = []
+        steps: list[ArrayLike] = []
         for xy in rings:
             steps += [[MOVE, *xy[0]], np.insert(xy[1:-1], 0, LINE, axis=1).ravel(), [CLOSE]]
         roi.multi_coordinates = np.concatenate(steps).astype(np.float32)

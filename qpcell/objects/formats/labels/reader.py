@@ -151,7 +151,7 @@ def _take_census(image: Slide, name: str, *, keep_corners: bool) -> _Census:
 
 def _bands(image: Slide, name: str) -> Iterator[tuple[int, Corners]]:
     """Yield, from top to bottom, a grid row and the corners above it that have not been yielded yet."""
-    tile_width, tile_height = image._header.tile_sizes[0]
+    tile_width, tile_height = image.tile_size_px
     # Whole tiles or strips, so that none is decoded twice.
     width = min(image.width, tile_width * max(1, _BLOCK_WIDTH_PX // tile_width))
     height = max(1, _PIXELS_AT_ONCE // width)
@@ -159,7 +159,8 @@ def _bands(image: Slide, name: str) -> Iterator[tuple[int, Corners]]:
         height = tile_height * max(1, height // tile_height)
     above = np.zeros(image.width + 2, np.int64)
     for y in range(0, image.height, height):
-        found, last_row, left = [], np.zeros_like(above), 0
+        found, last_row = [], np.zeros_like(above)
+        left: NDArray[np.integer] | int = 0
         for x in range(0, image.width, width):
             pixels = _labels(image.read(x, y, min(width, image.width - x), min(height, image.height - y)), name)
             rows, columns = pixels.shape

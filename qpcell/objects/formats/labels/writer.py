@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from imagecodecs import deflate_encode
 
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.labels.painting import LEVEL_FACTOR, TILE_PX, Pyramid
 
+_BLOSC: Any = {"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 0}
 _NO_UUID = "urn:uuid:00000000-0000-0000-0000-000000000000"
 
 
@@ -19,10 +19,11 @@ def write_ome_tiff(objects: Objects, path: Path) -> None:
 
     with tempfile.TemporaryFile(dir=path.parent) as scratch:
         pyramid = Pyramid(objects, scratch)
-        blank = deflate_encode(np.zeros((TILE_PX, TILE_PX), pyramid.dtype))
+        blank = bytes(deflate_encode(bytes(TILE_PX**2 * pyramid.dtype.itemsize)))
 
         def encoded(level: int) -> Iterator[bytes]:
-            return (blank if tile is None else deflate_encode(tile, 1) for _, _, tile in pyramid.tiles(level))
+            for _, _, tile in pyramid.tiles(level):
+                yield blank if tile is None else bytes(deflate_encode(tile.tobytes(), 1))
 
         # tifffile would make a UUID from the time and the computer's address.
         metadata: dict[str, Any] = {"axes": "YX", "Name": "labels", "UUID": _NO_UUID}
@@ -74,7 +75,7 @@ def write_ome_zarr(objects: Objects, path: Path) -> None:
                 chunks=(TILE_PX, TILE_PX),
                 fill_value=0,
                 chunk_key_encoding={"name": "v2", "separator": "/"},
-                compressors={"id": "blosc", "cname": "zstd", "clevel": 1, "shuffle": 0},
+                compressors=_BLOSC,
             )
             for row, column, tile in pyramid.tiles(level):
                 if tile is not None:

@@ -86,13 +86,13 @@ def parse(path: Path) -> Element:
             element.xy = numbers([value for _, *pair in found for value in pair], element)
         stack[-1][0].children.append(element)
 
-    def doctype(name: str, system_id: str, public_id: str, has_declarations: bool) -> None:
+    def doctype(name: str, system_id: str | None, public_id: str | None, has_declarations: bool) -> None:
         if has_declarations:
             raise InputError(f"{path} declares XML entities, which qpcell does not expand. Remove its DOCTYPE.")
 
     vertex: tuple[Element, list[str], list[tuple[str, str, str]]] = (Element("", {}, 0), [], [])
     parser.StartElementHandler, parser.EndElementHandler, parser.StartDoctypeDeclHandler = start, end, doctype
-    parser.CharacterDataHandler = lambda text: text.isspace() or stack[-1][1].append(text)
+    parser.CharacterDataHandler = lambda text: None if text.isspace() else stack[-1][1].append(text)
     with path.open("rb") as file:
         try:
             while chunk := file.read(1 << 20):
