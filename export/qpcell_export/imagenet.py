@@ -4,6 +4,8 @@ import re
 
 from torch import Tensor
 
+from qpcell.errors import InputError
+from qpcell.extras import needs_extra
 from qpcell_export.network import NucleusNet
 
 REPOSITORY = "timm/resnet34.a1_in1k"
@@ -15,6 +17,16 @@ _PARTS = {
     "downsample.0": "shortcut.conv",
     "downsample.1": "shortcut.norm",
 }
+
+
+def download() -> dict[str, Tensor]:
+    with needs_extra("rebuild", "Rebuilding a bundled model"):
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
+    try:
+        return load_file(hf_hub_download(REPOSITORY, "model.safetensors"))
+    except OSError as error:
+        raise InputError(f"Cannot download {REPOSITORY} from Hugging Face. Check the network connection.") from error
 
 
 def load_encoder(network: NucleusNet, resnet: dict[str, Tensor]) -> None:

@@ -48,14 +48,28 @@ def training_samples(data: Path, name: str) -> list[Sample]:
         raise InputError(f"Bundled models may not learn from {name}. Choose from {', '.join(CREDITS)}.")
     if name.startswith("mitosis/"):
         return list(_mosaics(data / name))
-    samples = [read_sample(data, name, row).reduced(2) for row, split in _splits(data, name) if split == "train"]
+    samples = [read_sample(data, name, row).reduced(2) for row in split_rows(data, name, "train")]
     # The square root keeps both crowded and nearly empty images in play.
     return [replace(sample, weight=np.sqrt(_count(sample) + 4)) for sample in samples]
 
 
 def validation_samples(data: Path, name: str) -> list[Sample]:
     """Return a set's val split, or the part of its train split that no model learns from."""
-    return [read_sample(data, name, row).reduced(3) for row, split in _splits(data, name) if split == "val"]
+    return [read_sample(data, name, row).reduced(3) for row in split_rows(data, name, "val")]
+
+
+def split_rows(data: Path, name: str, split: str) -> list[dict[str, str]]:
+    """Return the rows of a set's split.csv in `train`, `val` or `test`. Held-out images count as `val`."""
+    rows = read_rows(data / name / "split.csv")
+    every = _HELD_OUT_EVERY.get(name)
+    for index, row in enumerate(row for row in rows if row["split"] == "train"):
+        if row["group"] in _HELD_OUT_GROUPS or (every and index % every == 1):
+            row["split"] = "val"
+    return [row for row in rows if row["split"] == split]
+
+
+def image_path(data: Path, name: str, row: dict[str, str]) -> Path:
+    return next((data / name / "images").glob(f"{row['name']}.*"))
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
@@ -68,7 +82,7 @@ def read_rows(path: Path) -> list[dict[str, str]]:
 def read_sample(data: Path, name: str, row: dict[str, str]) -> Sample:
     """Read the image in one row of a set's split.csv, at full resolution."""
     family, folder = name.split("/")[0], data / name
-    path = next((folder / "images").glob(f"{row['name']}.*"))
+    path = image_path(data, name, row)
     image = _nuclear_channel(_read(path, cv2.IMREAD_ANYDEPTH)) if family == "fluo" else _read(path)
     stain = "other" if row["group"].startswith("grey") else _STAINS[family]
     sample = Sample(image=image, stain=stain, zoom=PIXEL_SIZE_UM / float(row["mpp"] or "nan"))
@@ -80,13 +94,6 @@ def read_sample(data: Path, name: str, row: dict[str, str]) -> Sample:
         areas = np.unique(labels[labels > 0], return_counts=True)[1]
         sample = replace(sample, zoom=float(np.sqrt(np.median(areas) / _NUCLEUS_AREA_PX[family])))
     return replace(sample, labels=labels)
-
-
-def _splits(data: Path, name: str) -> Iterator[tuple[dict[str, str], str]]:
-    every = _HELD_OUT_EVERY.get(name)
-    for index, row in enumerate(row for row in read_rows(data / name / "split.csv") if row["split"] != "test"):
-        held_out = row["group"] in _HELD_OUT_GROUPS or (every and index % every == 1)
-        yield row, "val" if held_out else row["split"]
 
 
 def _count(sample: Sample) -> int:

@@ -24,6 +24,10 @@ class Recipe:
     """Start the encoder from ResNet-34."""
     teacher: Recipe | None = None
     teacher_share: float = 0.5
+    description: str = ""
+    threshold: float = 0.4
+    halo_px: int = 32
+    nucleus_area_px: float = 110
 
 
 SMALL = Shape((16, 32, 64), ("", "r", "rc"), ("", "c"), ((5, 2), (3, 2)), 160)
@@ -61,3 +65,39 @@ _FLUORESCENCE_TEACHER = Recipe(
     scaling=1.5,
     from_imagenet=True,
 )
+
+RECIPES = {
+    recipe.name: recipe
+    for recipe in (
+        Recipe(
+            name="brightfield",
+            description="The default for H&E, immunohistochemistry and the counterstain of in situ hybridisation.",
+            channels=3,
+            shape=SMALL,
+            shares=_LABELLED | _NO_CELLS | _UNLABELLED,
+            schedule=Schedule(4000, 4e-3),
+            teacher=_BRIGHTFIELD_TEACHER,
+        ),
+        Recipe(
+            name="brightfield-accurate",
+            description="A larger network for the same stains: more accurate, and slower.",
+            channels=3,
+            shape=LARGE,
+            shares=_LABELLED | _NO_CELLS | _UNLABELLED,
+            schedule=Schedule(4000, 4e-3),
+            teacher=_BRIGHTFIELD_TEACHER,
+            halo_px=48,
+        ),
+        Recipe(
+            name="fluorescence",
+            description="The default for one nuclear channel, such as DAPI or Hoechst, in tissue or in culture.",
+            channels=1,
+            shape=SMALL,
+            shares=_NUCLEAR,
+            schedule=Schedule(4000, 4e-3),
+            scaling=1.5,
+            teacher=_FLUORESCENCE_TEACHER,
+            nucleus_area_px=170,
+        ),
+    )
+}

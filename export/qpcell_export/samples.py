@@ -40,7 +40,7 @@ class Sample:
         if self.zoom <= zoom:
             return self
         factor = zoom / self.zoom
-        height, width, channels = self.image.shape
+        height, width, _ = self.image.shape
         size = max(round(width * factor), 1), max(round(height * factor), 1)
 
         def nearest(plane: NDArray) -> NDArray:
@@ -52,7 +52,7 @@ class Sample:
             classes = np.delete(classes, slice(labels.max(), self.labels.max()))  # the highest labels may vanish
         return replace(
             self,
-            image=cv2.resize(self.image, size, interpolation=cv2.INTER_AREA).reshape(size[1], size[0], channels),
+            image=np.atleast_3d(cv2.resize(self.image, size, interpolation=cv2.INTER_AREA)).astype(np.uint8),
             zoom=zoom,
             labels=labels,
             points_xy=None if self.points_xy is None else self.points_xy * np.divide(size, (width, height)),

@@ -54,7 +54,7 @@ def _soiled(image: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
         rough = sum(ndimage.gaussian_filter(rng.normal(size=pen.shape), px) * px**1.5 for px in (0.8, 2, 5, 12))
         rough = (rough - np.mean(rough)) / np.std(rough) - rng.uniform(0.3, 2)
         cover = rough * rng.uniform(1, 6) if rng.random() < 0.7 else 1 - np.abs(rough) * rng.uniform(3, 8)
-        paint(np.clip(cover, 0, 1) * rng.uniform(0.5, 1), rng.normal(rng.choice(_DEBRIS_RGB), 12), 0.6)
+        paint(np.clip(cover, 0, 1) * rng.uniform(0.5, 1), rng.normal(rng.choice(_DEBRIS_RGB), 12, 3), 0.6)
     if rng.random() < 0.5:
         cv2.line(pen, place(), place(), 1, int(rng.integers(50, 160)))
         grain = ndimage.gaussian_filter(rng.normal(size=pen.shape), rng.uniform(0.5, 3))
@@ -68,7 +68,7 @@ def _soiled(image: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
 
 def distant_field(samples: Sequence[Sample], rng: Generator) -> Sample:
     """Show tissue from so far that nuclei are specks. Glands must not pass for nuclei when the scale is sought."""
-    sample = samples[rng.integers(len(samples))]
+    sample = samples[int(rng.integers(len(samples)))]
     image = sample.reduced(sample.zoom / min(sample.zoom * rng.uniform(5, 10), min(sample.image.shape[:2]))).image
     image = np.pad(image, [(0, _SIDE_PX), (0, _SIDE_PX), (0, 0)], "symmetric")[:_SIDE_PX, :_SIDE_PX]
     return Sample(image=image.copy())
@@ -103,7 +103,7 @@ def crowded_field(nuclei: Sequence[tuple[NDArray, NDArray]], rng: Generator) -> 
     for x, y in rng.integers(box // 2 - 10, box // 2 + side + 10, (rng.integers(300, 2500), 2)):
         if crowding[y, x] < -0.7 or labels[y + box // 2, x + box // 2]:
             continue
-        pixels, mask = nuclei[(first + rng.integers(40)) % len(nuclei)]
+        pixels, mask = nuclei[int(first + rng.integers(40)) % len(nuclei)]
         size, long = np.sqrt(area_px * rng.lognormal(0, 0.35) / mask.sum()), np.sqrt(rng.uniform(1, stretch))
         angle = direction[y, x] + rng.normal(0, 0.3)
         matrix = np.array([[np.cos(angle), -np.sin(angle)], [np.sin(angle), np.cos(angle)]]) * [long, 1 / long] * size

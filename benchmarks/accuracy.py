@@ -1,0 +1,108 @@
+"""Accuracy and robustness of the bundled models, through `qpcell.detect` with default settings.
+
+Run `python -m benchmarks.accuracy [--split val]`. Only `val` may guide a choice; `test` is for reporting.
+"""
+
+import argparse
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+import qpcell
+from benchmarks.harness import DATA, print_table
+from qpcell.evaluation.scores import Counts, OutlineCounts, score_outlines, score_points
+from qpcell_export.public_data import image_path, read_sample, split_rows
+
+POINT_TOLERANCE_UM = 6
+BRIGHTFIELD_SETS = ("he/monuseg", "he/tnbc", "he/nuinsseg", "ihc/endonuke", "ihc/kinet", "ihc/bcdata")
+FLUORESCENCE_SETS = ("fluo/bsst265", "fluo/dsb2018", "fluo/pecot_polyps")
+PARTLY_LABELLED_SETS = ("ihc/bcdata",)
+ROBUSTNESS_SETS = ("he/monuseg", "he/tnbc", "ihc/endonuke")
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A change to an image, given its pixel size, or to the pixel size that is stated."""
+
+    change: Callable[[np.ndarray, float], np.ndarray] = lambda image, pixel_um: image
+    pixel_size_factor: float = 1.0
+
+
+def jpeg_70(image: np.ndarray, pixel_um: float) -> np.ndarray:
+    encoded = cv2.imencode(".jpg", image[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 70])[1]
+    return cv2.imdecode(encoded, cv2.IMREAD_COLOR_RGB)
+
+
+def stained(strength: float) -> Fault:
+    """Optical density is the logarithm of transmission, so more stain is a power of it."""
+    return Fault(lambda image, pixel_um: np.rint(255 * (image / 255) ** strength).astype(np.uint8))
+
+
+FAULTS = {
+    "JPEG quality 70": Fault(jpeg_70),
+    "pixel size 20 % too small": Fault(pixel_size_factor=0.8),
+    "pixel size 20 % too large": Fault(pixel_size_factor=1.2),
+    "half the stain": stained(0.5),
+    "1.5 times the stain": stained(1.5),
+    "defocus, sigma 0.5 µm": Fault(lambda image, pixel_um: cv2.GaussianBlur(image, (0, 0), 0.5 / pixel_um)),
+}
+
+
+def score(name: str, split: str, model: str | None, fault: Fault | None = None) -> Counts | None:
+    """Pool a split's images. Only the pixel size is given, and only where the set has one."""
+    scores = []
+    for row in split_rows(DATA, name, split):
+        truth, pixel_um = read_sample(DATA, name, row), float(row["mpp"]) if row["mpp"] else None
+        slide, stated_um = image_path(DATA, name, row), pixel_um
+        if fault:
+            slide, stated_um = fault.change(truth.image, pixel_um), pixel_um * fault.pixel_size_factor
+        nuclei = qpcell.detect(slide, model=model, pixel_size_um=stated_um).table().nucleus
+        if truth.labels is None:
+            scores.append(score_points(nuclei.centroids(), truth.points_xy, POINT_TOLERANCE_UM / pixel_um))
+        else:
+            scores.append(score_outlines(nuclei, truth.labels))
+    return sum(scores[1:], scores[0]) if scores else None
+
+
+def accuracy_row(name: str, model: str, counts: Counts) -> list[object]:
+    whole = name not in PARTLY_LABELLED_SETS
+    pq = counts.pq if isinstance(counts, OutlineCounts) else None
+    figures = [counts.f1 if whole else None, pq, counts.precision if whole else None, counts.recall]
+    return [name, model, counts.truth, *("" if figure is None else f"{figure:.3f}" for figure in figures)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--split", choices=["val", "test"], default="test")
+    parser.add_argument("--brightfield", nargs="*", default=["brightfield", "brightfield-accurate"], metavar="MODEL")
+    parser.add_argument("--fluorescence", nargs="*", default=["fluorescence"], metavar="MODEL")
+    parser.add_argument("--no-robustness", action="store_true")
+    asked = parser.parse_args()
+    plain: dict[tuple[str, str], Counts] = {}
+
+    def accuracy() -> Iterator[list[object]]:
+        for sets, models in ((BRIGHTFIELD_SETS, asked.brightfield), (FLUORESCENCE_SETS, asked.fluorescence)):
+            for name in sets:
+                for model in models:
+                    # The defaults are left to be chosen, so that a mistaken stain counts against them.
+                    if counts := score(name, asked.split, None if model in ("brightfield", "fluorescence") else model):
+                        plain[name, model] = counts
+                        yield accuracy_row(name, model, counts)
+
+    def robustness() -> Iterator[list[object]]:
+        for model in asked.brightfield:
+            for label, fault in FAULTS.items():
+                changes = [
+                    score(name, asked.split, model, fault).f1 - plain[name, model].f1 for name in ROBUSTNESS_SETS
+                ]
+                yield [model, label, *(f"{change:+.3f}" for change in changes)]
+
+    print_table(["set", "model", "nuclei", "F1", "PQ", "precision", "recall"], accuracy())
+    if not asked.no_robustness:
+        print_table(["model", "change in F1 with", *ROBUSTNESS_SETS], robustness())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,87 @@
+"""A recipe and the public data in, an ONNX file out."""
+
+import functools
+import hashlib
+import logging
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from qpcell.destination import check_destination
+from qpcell.detectors.onnx.card import Card
+from qpcell_export import imagenet
+from qpcell_export.feed import Feed, sets_used
+from qpcell_export.network import NucleusNet
+from qpcell_export.onnx_file import load_network, save_network
+from qpcell_export.public_data import CREDITS, PIXEL_SIZE_UM, training_samples
+from qpcell_export.recipes import Recipe
+from qpcell_export.samples import Sample
+from qpcell_export.training import train
+
+_log = logging.getLogger(__name__)
+
+
+def rebuild(recipe: Recipe, data: Path, output: Path, work: Path, device: str = "cpu") -> None:
+    """Train the recipe's teacher and then its model. Checkpoints in `work` let a stopped run go on."""
+    check_destination(output, [data])
+    _build(recipe, functools.cache(functools.partial(training_samples, data)), output, work, device)
+
+
+def card_of(recipe: Recipe) -> Card:
+    ancestor = imagenet.REPOSITORY if recipe.from_imagenet else "none"
+    training: dict[str, str | int | float] = {
+        "ancestor": ancestor,
+        "seed": recipe.schedule.seed,
+        "steps": recipe.schedule.steps,
+        "batch": recipe.batch,
+        "crop_px": recipe.crop_px,
+        "learning_rate": recipe.schedule.learning_rate,
+    }
+    if recipe.teacher:
+        start = f"{imagenet.REPOSITORY} (ImageNet)" if recipe.teacher.from_imagenet else "random weights"
+        training["teacher"] = f"a larger network trained on these data, starting from {start}"
+    return Card(
+        name=recipe.name,
+        description=recipe.description,
+        input="rgb" if recipe.channels == 3 else "nuclear",
+        pixel_size_um=PIXEL_SIZE_UM,
+        nucleus_area_px=recipe.nucleus_area_px,
+        stride_px=recipe.shape.stride_px,
+        halo_px=recipe.halo_px,
+        decoder="star",
+        threshold=recipe.threshold,
+        training=training,
+        training_data=tuple(dict.fromkeys(CREDITS[name] for name in sets_used(recipe))),
+        licence="Apache-2.0",
+    )
+
+
+def _build(recipe: Recipe, read: Callable[[str], list[Sample]], output: Path, work: Path, device: str) -> None:
+    teacher = None
+    if recipe.teacher:
+        taught = work / f"{_key(recipe.teacher)}.onnx"
+        if not taught.exists():
+            _build(recipe.teacher, read, taught, work, device)
+        teacher = _placed(load_network(taught)[0], device)
+    feed = Feed(recipe, read).to(device)
+    torch.manual_seed(recipe.schedule.seed)
+    torch.backends.cudnn.benchmark = True
+    network = NucleusNet(recipe.shape, recipe.channels)
+    if recipe.from_imagenet:
+        imagenet.load_encoder(network, imagenet.download())
+    network, checkpoint = _placed(network, device), work / f"{_key(recipe)}.checkpoint"
+    run = train(network, lambda: feed.loss([network], teacher), recipe.schedule, checkpoint=checkpoint, record=True)
+    for progress in run:
+        _log.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, recipe.schedule.steps, progress.loss)
+    example = feed.staining(feed.atlas.crop(16, recipe.crop_px))[0].permute(0, 2, 3, 1).flatten(0, 1)
+    save_network(progress.average, card_of(recipe), output, example.byte().cpu().numpy())
+
+
+def _placed(network: NucleusNet, device: str) -> NucleusNet:
+    return network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def _key(recipe: Recipe) -> str:
+    """A changed recipe must not go on from the old one's checkpoint."""
+    return f"{recipe.name}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:8]}"
