@@ -19,6 +19,9 @@ from qpcell.evaluation.sources import open_source, open_sources
 SPACING_PX = 20
 """One nucleus per 10 x 10 µm at 0.5 µm, which is crowded tissue."""
 
+PLANTED_UM = ((0.5, (0.25, -0.5)), (1.0, (0.5, -1.0)), (1.5, (1.0, -1.5)))
+"""The scatter, and the bias in x and y, that are added to the true centroids."""
+
 
 def crowd(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return random true points, and predictions that are 3 px off, with a tenth of them anywhere."""
@@ -70,32 +73,45 @@ def rater_rows() -> Iterator[list[str]]:
         yield [task, *(f"{f1:.3f}" for f1 in (consensus, np.median(raters), max(raters)))]
 
 
-def refinement_row(scatter_um: float, bias_um: tuple[float, float], models: list[str]) -> list[str]:
-    """Disturb the centroids of MoNuSeg's test nuclei, and refine them with real detectors."""
+def refinement_rows() -> Iterator[list[str]]:
+    """Disturb the centroids of MoNuSeg's test nuclei, and refine them with real detectors and with simulated ones."""
     folder, rng = DATA / "he" / "monuseg", np.random.default_rng(0)
-    before, after, offsets = [], [], []
     with (folder / "split.csv").open() as file:
-        images = [row for row in csv.DictReader(file) if row["split"] == "test"]
-    for image in images:
-        size_um, name = float(image["mpp"]), image["name"]
-        truth = Marks.of(qpcell.read_objects(next((folder / "labels").glob(f"{name}.*"))), name).xy
-        clicks = truth + rng.normal(bias_um, scatter_um, truth.shape) / size_um
-        result = qpcell.consensus(
-            [clicks], slides=folder / "images" / f"{name}.jpg", models=models, pixel_size_um=size_um
-        )
-        for errors, xy in ((before, clicks), (after, result.points[name].table().geometry.xy)):
-            distances = cdist(xy, truth) * size_um
-            errors.extend(distances[linear_sum_assignment(distances**2)])
-        offsets.extend(result.contributors[0].offsets)
-    found = np.mean(offsets, axis=0)
-    return [
-        f"{scatter_um}",
-        f"{bias_um[0]:+.2f}, {bias_um[1]:+.2f}",
-        f"{found[0]:+.2f}, {found[1]:+.2f}",
-        f"{np.mean(before):.2f}",
-        f"{np.mean(after):.2f}",
-        f"{np.mean(after) / np.mean(before):.2f}",
-    ]
+        sizes_um = {row["name"]: float(row["mpp"]) for row in csv.DictReader(file) if row["split"] == "test"}
+    truths = {name: Marks.of(qpcell.read_objects(next(folder.glob(f"labels/{name}.*"))), name).xy for name in sizes_um}
+
+    def detected(model: str) -> dict[str, object]:
+        return {
+            name: qpcell.detect(folder / "images" / f"{name}.jpg", model=model, pixel_size_um=size, nuclei_only=True)
+            for name, size in sizes_um.items()
+        }
+
+    def simulated() -> dict[str, object]:
+        kept = {name: xy[rng.random(len(xy)) < 0.9] for name, xy in truths.items()}
+        return {name: xy + rng.normal(0, 0.5 / sizes_um[name], xy.shape) for name, xy in kept.items()}
+
+    real = [detected(model) for model in ("brightfield", "watershed", "dog")]
+    ensembles = {
+        "three simulated: 90 % found, 0.5 µm scatter": [simulated() for _ in range(3)],
+        "brightfield": real[:1],
+        "brightfield, watershed, dog": real,
+    }
+    for label, ensemble in ensembles.items():
+        for scatter_um, bias_um in PLANTED_UM:
+            before, after, offsets = [], [], []
+            for name, truth in truths.items():
+                size_um = sizes_um[name]
+                clicks = truth + rng.normal(bias_um, scatter_um, truth.shape) / size_um
+                found = [each[name] for each in ensemble]
+                result = qpcell.consensus([clicks], detections=found, pixel_size_um=size_um)
+                (refined,) = result.points.values()
+                for errors, xy in ((before, clicks), (after, refined.table().geometry.xy)):
+                    distances = cdist(xy, truth) * size_um
+                    errors.extend(distances[linear_sum_assignment(distances**2)])
+                offsets.extend(result.contributors[0].offsets)
+            biases = ("{:+.2f}, {:+.2f}".format(*each) for each in (bias_um, np.mean(offsets, axis=0)))
+            errors = np.mean(before), np.mean(after), np.mean(after) / np.mean(before)
+            yield [label, f"{scatter_um}", *biases, *(f"{each:.2f}" for each in errors)]
 
 
 def main() -> None:
@@ -103,8 +119,7 @@ def main() -> None:
     print_table(["qpcell evaluate", "s", "peak MB"], [command_row()])
     print_table(["EXACT study, unaided", "consensus F1", "median rater", "best rater"], rater_rows())
     header = ["planted scatter µm", "planted bias µm", "bias found", "mean error before µm", "after", "ratio"]
-    models = ["brightfield", "watershed", "dog"]
-    print_table(header, (refinement_row(*planted, models) for planted in ((1.0, (0.5, -1.0)), (1.5, (1.0, -1.5)))))
+    print_table(["detectors", *header], refinement_rows())
 
 
 if __name__ == "__main__":

@@ -140,7 +140,7 @@ def compare(
         with slide_for(slide_source, image, pixel_size_um) as slide:
             theirs = reference.marks(image, slide)
             areas = [each.regions(image, slide) for each in region_source] or theirs.marked_areas()
-            found = []
+            found: list[Marks] = []
             for entry in entries:
                 progress("Comparing", (done + len(found) / len(entries)) / len(images))
                 found.append(entry.marks(image, slide, areas))

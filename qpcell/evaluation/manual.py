@@ -122,9 +122,7 @@ def _column(rows: Rows, *names: str) -> int:
 
 def _keyed(rows: Rows, key: Sequence[str]) -> dict[str, int]:
     columns = [_column(rows, name) for name in key] or [_column(rows, *_KEY_COLUMNS)]
-    names = [
-        " / ".join(cell and image_name(cell) for cell in cells) for cells in zip(*map(rows.texts, columns), strict=True)
-    ]
+    names = [" / ".join(image_name(cell) for cell in cells) for cells in zip(*map(rows.texts, columns), strict=True)]
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(
             f"{rows.sheet.path} has several rows for {listed(repeated, 2)}. "
@@ -134,13 +132,14 @@ def _keyed(rows: Rows, key: Sequence[str]) -> dict[str, int]:
 
 
 def _values(rows: Rows, name: str) -> np.ndarray:
-    """Return numbers, or words if most cells are not numbers. So a typing slip among numbers is an error."""
+    """Return words if most cells are, or if they are grades such as "2+". A typing slip among numbers is an error."""
     column = _column(rows, name)
     cells = [cell.removesuffix("%").strip() for cell in rows.texts(column)]
-    filled = [cell for cell in cells if cell.casefold() not in ("", "na", "n/a", "#n/a", "nan", "-")]
-    if 2 * sum(cell[-1].isdigit() and not cell[0].isalpha() for cell in filled) >= len(filled):
-        return replace(rows, columns=[cells] * len(rows.columns)).numbers(column, blank=np.nan)
-    return np.array([cell.casefold() if cell in filled else "" for cell in cells])
+    words = ["" if cell.casefold() in ("na", "n/a", "#n/a", "nan", "-") else cell.casefold() for cell in cells]
+    numeric = [word[-1].isdigit() and not word[0].isalpha() for word in words if word]
+    if 2 * sum(numeric) < len(numeric) or any(word.endswith("+") for word in words):
+        return np.array(words)
+    return replace(rows, columns=[cells] * len(rows.columns)).numbers(column, blank=np.nan)
 
 
 def _compare(
@@ -170,7 +169,7 @@ def _categories(values: np.ndarray, cutoffs: Sequence[float], *, numeric: bool) 
         positions, codes = np.unique(values, return_inverse=True)
         if len(positions) > _MOST_CATEGORIES or (numeric and (positions % 1).any()):
             return None
-        names = tuple(f"{each:g}" if numeric else each for each in positions.tolist())
+        names = tuple(f"{each:g}" if numeric else str(each) for each in positions.tolist())
     counts = np.zeros((len(names), len(names)), np.int64)
     np.add.at(counts, tuple(codes.reshape(-1, 2).T[::-1]), 1)
     weighted = kappa(counts, positions) if numeric else Estimate()

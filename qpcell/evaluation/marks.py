@@ -51,7 +51,9 @@ class Marks:
         is_region = _is_region(table, detected=bool(objects.provenance.get("model")))
         nuclei = table[~is_region] if is_region.any() else table
         classes = np.array([*(each.name for each in nuclei.classes), UNCLASSIFIED], object)[nuclei.class_codes]
-        return cls(nuclei.geometry, classes, nuclei.geometry.centroids(), table[is_region], objects.provenance)
+        shapes = nuclei.geometry
+        xy = shapes.centroids() if shapes.is_area.any() else shapes.xy
+        return cls(shapes, classes, xy, table[is_region], objects.provenance)
 
     def __len__(self) -> int:
         return len(self.shapes)

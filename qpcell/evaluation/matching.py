@@ -7,9 +7,13 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from scipy.spatial import KDTree
 
+from qpcell.errors import InputError
 from qpcell.evaluation.assignment import Indices, best_total, first_come
 from qpcell.evaluation.overlap import Overlaps
 from qpcell.objects.geometry import Geometries
+
+MAX_PAIRS = 30_000_000
+"""Each takes about 100 bytes."""
 
 _HIT_GAIN = 1e4
 """Outweighs the IoU that any chain of overlapping nuclei could give up for one more hit."""
@@ -48,6 +52,13 @@ def match_points(
     costs the square of `max_distance`. The greedy one takes the closest pairs first.
     """
     ours, theirs = (KDTree(np.reshape(xy, (-1, 2)), balanced_tree=False) for xy in (predicted_xy, truth_xy))
+    if ours.n * theirs.n > MAX_PAIRS:
+        sample = ours.data[ours.indices[:: ours.n // 200 + 1]]
+        if (pairs := theirs.query_ball_point(sample, max_distance, return_length=True).mean() * ours.n) > MAX_PAIRS:
+            raise InputError(
+                f"About {pairs:,.0f} pairs of points lie within {max_distance:g} px, and the most is {MAX_PAIRS:,}. "
+                "Check the pixel size, or give a smaller distance."
+            )
     near = ours.sparse_distance_matrix(theirs, max_distance, output_type="ndarray")
     left, right, distances = near["i"], near["j"], near["v"]
     if greedy:

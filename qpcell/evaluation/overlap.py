@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +23,7 @@ Outlines = Geometries | NDArray[np.integer]
 
 Areas = NDArray[np.float64]
 
-_CHUNK_PAIRS = 20_000
+_CHUNK_PAIRS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,10 +141,13 @@ def _valid(shapes: NDArray[np.object_]) -> NDArray[np.object_]:
 
 def _intersections(left: NDArray[np.object_], right: NDArray[np.object_]) -> tuple[Indices, Indices, Areas]:
     ours, theirs = shapely.STRtree(right).query(left, predicate="intersects")
-    shared = np.empty(len(ours))
-    for start in range(0, len(ours), _CHUNK_PAIRS):
-        chunk = slice(start, start + _CHUNK_PAIRS)
-        shared[chunk] = shapely.area(shapely.intersection(left[ours[chunk]], right[theirs[chunk]]))
+
+    def areas(pairs: Indices) -> Areas:
+        return shapely.area(shapely.intersection(left[ours[pairs]], right[theirs[pairs]]))
+
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        chunks = np.array_split(np.arange(len(ours)), len(ours) // _CHUNK_PAIRS + 1)
+        shared = np.concatenate(list(threads.map(areas, chunks)))
     met = shared > 0
     return ours[met], theirs[met], shared[met]
 

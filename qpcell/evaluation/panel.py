@@ -93,7 +93,8 @@ def _vote_on_classes(fusion: Fusion, marks: Sequence[Marks]) -> tuple[list[str |
     for name in sorted({name for each in marks for name in each.classes}):
         spellings.setdefault(name.casefold(), name)
     ballots = [
-        np.append(marks[at].classes, UNCLASSIFIED)[fusion.members[:, at]] for at in np.flatnonzero(fusion.voters)
+        np.append(marks[at].classes, UNCLASSIFIED)[fusion.members[:, at]]
+        for at in np.flatnonzero(fusion.voters).tolist()
     ]
 
     @cache

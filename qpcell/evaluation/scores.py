@@ -73,8 +73,11 @@ class OutlineCounts(Counts):
             + np.delete(overlaps.truth_areas, overlaps.truth[best]).sum()
         )
         predicted_area, truth_area, shared_area = overlaps.foreground
+        counts = Counts.of(matching)
         return cls(
-            *astuple(Counts.of(matching)),
+            counts.hits,
+            counts.false_alarms,
+            counts.misses,
             float(matching.values.sum()),
             float(overlaps.shared[best].sum()),
             float(overlaps.unions[best].sum() + left_over),

@@ -105,8 +105,9 @@ def distinct_names(named: Sequence[Any]) -> list[str]:
 
 
 def image_name(text: str) -> str:
-    """Reduce "a.svs.geojson" or "a.ome.tif" to "a"."""
-    return unicodedata.normalize("NFC", objects_name(Path(text)) or slide_name(text))
+    """Reduce "a.svs.geojson" or "a.ome.tif" to "a". Other text, like the case number "2024/17", stays whole."""
+    name = objects_name(Path(text)) or slide_name(text)
+    return unicodedata.normalize("NFC", text if name == file_name(text) else name)
 
 
 def pair_images(sources: Sequence[Source], *, skip_unpaired: bool) -> tuple[list[str], list[str]]:
@@ -168,16 +169,22 @@ def _split_table(path: Path) -> list[Source]:
         return []
     image_at, rater_at = sheet.find(*_IMAGE_COLUMNS), sheet.find(*_RATER_COLUMNS)
     rows: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
+    names: dict[str, str] = {}
     count = 0
     for block in sheet.blocks():
         raters, images = ([path.name] * len(block) if at is None else block.texts(at) for at in (rater_at, image_at))
         for at, texts in ((rater_at, raters), (image_at, images)):
             if at is not None and "" in texts and any(texts):
                 raise block.error(texts.index(""), at, "leaves the row's mark unassigned. Fill in every row")
-        names = {image: image_name(image or path.name) for image in set(images)}
+        names |= {image: image_name(image or path.name) for image in set(images)}
         for row, (rater, image) in enumerate(zip(raters, images, strict=True), count):
             rows[rater][names[image]].append(row)
         count += len(block)
+    if alike := [name for name, texts in Counter(names.values()).items() if texts > 1]:
+        spellings = [text for text, name in names.items() if name == alike[0]]
+        raise InputError(
+            f"In {path}, {listed(spellings)} may be one image or several. Give each image one name of its own."
+        )
     objects = read_objects(path)
     table = objects.table()
     is_single = len({image for images in rows.values() for image in images}) == 1

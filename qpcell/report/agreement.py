@@ -1,6 +1,5 @@
 """The page and table of `qpcell agreement`."""
 
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -55,10 +54,7 @@ def _measures(column: ColumnAgreement) -> dict[str, str]:
     if categories := column.categories:
         values |= {"Share in the same category": categories.same_share, "Cohen's kappa": categories.kappa}
         values |= {"Weighted kappa": categories.weighted_kappa} if numbers else {}
-    texts = {
-        name: interval(*astuple(value), "z.3f") if isinstance(value, Estimate) else number(value)
-        for name, value in values.items()
-    }
+    texts = {name: interval(value) if isinstance(value, Estimate) else number(value) for name, value in values.items()}
     return {"Rows compared": f"{column.rows:,}"} | texts
 
 

@@ -1,6 +1,5 @@
 """The page and table of `qpcell compare`."""
 
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ def ranking(result: Comparison) -> Table:
     rows = [
         [
             each.name,
-            interval(*astuple(each.f1)),
+            interval(each.f1),
             number(each.precision.value),
             number(each.recall.value),
             *map(number, (each.evaluation.pq, each.evaluation.aji) if best.f1_by_iou else ()),
@@ -97,7 +96,7 @@ def _iou_chart(detectors: tuple[Contender, ...]) -> Chart:
 
 def _tests(detectors: tuple[Contender, ...]) -> Table:
     rows = [
-        [each.name, interval(*astuple(each.precision)), interval(*astuple(each.recall))]
+        [each.name, interval(each.precision), interval(each.recall)]
         + [
             number(each.evaluation.mean_per_image("f1")),
             number(each.evaluation.mean_absolute_count_error_percent, ".1f"),

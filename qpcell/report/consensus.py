@@ -1,7 +1,7 @@
 """The page and table of `qpcell consensus`."""
 
 from collections import Counter
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,7 @@ def contributors(result: Consensus) -> Table:
     rows = [
         [each.name, "detector" if each.is_detector else "annotator", f"{each.counts.predicted:,}"]
         + [number(score) for score in (each.counts.f1, each.counts.precision, each.counts.recall)]
-        + [interval(*astuple(bias), "+z.2f") for bias in each.bias]
+        + [interval(bias, "+z.2f") for bias in each.bias]
         + [", ".join(number(spread, ".2f") for spread in each.scatter)]
         for each in result.contributors
     ]

@@ -1,8 +1,14 @@
 """Tables of text that read the same in a terminal and on a page."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from qpcell.evaluation.statistics import Estimate
 
 NO_VALUE = "n/a"
 
@@ -31,5 +37,6 @@ def number(value: float | None, pattern: str = ".3f") -> str:
     return NO_VALUE if value is None or math.isnan(value) else format(value, pattern)
 
 
-def interval(value: float, low: float, high: float, pattern: str = ".3f") -> str:
+def interval(estimate: Estimate, pattern: str = "z.3f") -> str:
+    value, low, high = estimate.value, estimate.low, estimate.high
     return number(value, pattern) + ("" if math.isnan(low) else f" ({low:{pattern}} to {high:{pattern}})")

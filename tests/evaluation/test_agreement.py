@@ -99,6 +99,13 @@ def test_doubtful_tables_are_refused(tables, tmp_path, rows, message):
         )
 
 
+def test_grades_and_case_numbers_are_text(tmp_path):
+    rows = [("2023/1", 0), ("2024/1", 0), ("2025/1", "2+")]
+    tables = write_csv(tmp_path / "a.csv", "case,grade", rows), write_csv(tmp_path / "b.csv", "case,grade", rows[::-1])
+    (column,) = qpcell.agreement(*tables, score="grade").columns
+    assert (column.categories.names, column.categories.kappa.value) == (("0", "2+"), 1)
+
+
 def test_a_constant_score_has_no_correlation(tmp_path):
     table = write_csv(tmp_path / "a.csv", "ours,theirs", [(0, 0)] * 3)
     (column,) = qpcell.agreement(table, score="ours", manual="theirs").to_dict()["columns"]

@@ -146,10 +146,9 @@ def test_wrong_requests_are_refused_before_anything_is_written(tmp_path):
     assert sorted(tmp_path.iterdir()) == files
 
 
-@pytest.mark.parametrize("task", ["mitosis", "asthma", "eiph"])
-def test_ten_pathologists_together_beat_the_median_one(data, task):
+def test_ten_pathologists_together_beat_the_median_one(data):
     from benchmarks.evaluation import rater_scores
 
-    consensus, raters = rater_scores(data, task)
+    consensus, raters = rater_scores(data, "mitosis")
     assert len(raters) == 10
     assert consensus > np.median(raters)

@@ -60,7 +60,7 @@ def test_classes_give_a_confusion_matrix_whatever_their_case(tmp_path):
         "positive": Counts(1, 1, 1),
         "negative": Counts(1, 1, 1),
     }
-    assert result.to_dict()["confusion"]["counts"] == [[1, 0, 1], [1, 1, 0], [0, 1, 0]]
+    assert result.to_dict()["confusion"]["counts"] == [[1, 1, 0], [0, 1, 1], [1, 0, 0]]  # negative, positive, none
     review = qpcell.read_objects(tmp_path / "review.geojson").table()
     assert dict(zip(review.geometry.centroids()[:, 0].round(), review.class_names(), strict=True)) == {
         0: "Hit",
@@ -175,6 +175,12 @@ def test_a_table_of_several_images_is_split_by_image(tmp_path, caplog):
     assert 'no rows for "8"' in caplog.text
     with pytest.raises(InputError, match="No image has the same name"):
         qpcell.evaluate(predicted, write_csv(tmp_path / "other.csv", "image,x,y", [("p", 0, 0), ("q", 0, 0)]))
+
+
+def test_images_of_one_name_in_different_folders_are_not_merged(tmp_path):
+    table = write_csv(tmp_path / "a.csv", "image,x,y", [("one/a.tif", 0, 0), ("two/a.tif", 0, 0)])
+    with pytest.raises(InputError, match="one image or several"):
+        qpcell.evaluate(table, table)
 
 
 def test_several_raters_are_not_taken_for_one(tmp_path):

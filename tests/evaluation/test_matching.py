@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
+from qpcell.errors import InputError
 from qpcell.evaluation.matching import match_inside, match_points
 from qpcell.objects.geometry import Geometries
 
@@ -60,3 +61,9 @@ def test_an_outline_takes_only_the_first_point_inside_it():
     boxes = Geometries.from_shapely(shapely.box([0, 20], 0, [10, 30], 10))
     matching = match_inside(boxes, np.array([(5.0, 5), (25, 5)]), np.array([(15.0, 5), (2, 1), (5, 5)]))
     assert (matching.predicted.tolist(), matching.truth.tolist(), matching.values.tolist()) == ([0], [1], [5])
+
+
+def test_a_limit_that_pairs_everything_with_everything_is_refused():
+    xy = np.random.default_rng(0).uniform(0, 1000, (20_000, 2))
+    with pytest.raises(InputError, match="smaller distance"):
+        match_points(xy, xy, 5000)
