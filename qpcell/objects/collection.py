@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import orjson
 from numpy.typing import NDArray
 
 from qpcell.destination import check_destination, written_whole
@@ -116,11 +116,11 @@ class Objects:
         with needs_extra("tables", "Making geojson objects"):
             import geojson
 
-        return geojson.loads(orjson.dumps(self.__geo_interface__))
+        return geojson.loads(json.dumps(self.__geo_interface__))
 
     @property
     def __geo_interface__(self) -> dict[str, Any]:
         """The FeatureCollection that `write` would write."""
         from qpcell.objects.formats.geojson.writer import chunks
 
-        return orjson.loads(b"".join(chunks(self)))
+        return json.loads(b"".join(chunks(self)))

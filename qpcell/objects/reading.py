@@ -24,7 +24,11 @@ def read_objects(source: ObjectSource, *, slide: Any = None) -> Objects:
     if isinstance(source, np.ndarray) and source.dtype != object:
         from qpcell.objects.formats.labels.reader import from_array
 
-        return from_array(source)
+        return from_array(source, slide)
+    if hasattr(source, "to_wkb") and {"object_type", "class"} <= set(getattr(source, "columns", ())):
+        from qpcell.objects.formats.parquet import from_frame
+
+        return from_frame(source)
     if not isinstance(source, str | os.PathLike):
         from qpcell.objects.formats.geojson.reader import from_memory
 

@@ -54,7 +54,7 @@ class Extras(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
     is_ellipse: bool = False
     nucleus_is_ellipse: bool = False
     metadata: dict[str, Any] = {}
-    foreign_id: str | int | float | None = None
+    foreign_id: str | int | None = None
     """An id that is not a UUID."""
     foreign_members: dict[str, Any] = {}
     """Keys of the GeoJSON feature that QuPath does not know."""
@@ -118,7 +118,7 @@ class ObjectTable:
         """Make a table. A single value, id or (c, z, t) stands for every row."""
 
         def column(values: ArrayLike, dtype: type, *width: int) -> NDArray[Any]:
-            return np.ascontiguousarray(np.broadcast_to(np.asarray(values, dtype), (len(geometry), *width)))
+            return np.broadcast_to(np.asarray(values, dtype), (len(geometry), *width)).copy()
 
         return cls(
             geometry=geometry,

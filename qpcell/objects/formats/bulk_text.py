@@ -1,6 +1,7 @@
 """Text made a column at a time, so that the work per value is done in C."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import orjson
@@ -21,13 +22,13 @@ def joined_rows(columns: Sequence[Column], count: int) -> bytes:
     return b"".join(pieces)
 
 
-def number_texts(values: NDArray[np.number], quote: bytes = b"") -> list[bytes]:
+def number_texts(values: NDArray[Any], quote: bytes = b"") -> list[bytes]:
     """Return the shortest text that reads back as each value. Words such as NaN are quoted; `ABSENT` is empty."""
     texts = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY)[1:-1].split(b",")
     odd = np.flatnonzero(~np.isfinite(values))
     if len(odd):
-        kinds = np.select([is_absent(values[odd]), values[odd] > 0, values[odd] < 0], [0, 1, 2], 3)  # type: ignore[arg-type]
-        words = [b"", *(quote + word + quote for word in (b"Infinity", b"-Infinity", b"NaN"))]
+        kinds = is_absent(values[odd]) + 2 * (values[odd] > 0) + 3 * (values[odd] < 0)
+        words = [word and quote + word + quote for word in (b"NaN", b"", b"Infinity", b"-Infinity")]
         for row, kind in zip(odd.tolist(), kinds.tolist(), strict=True):
             texts[row] = words[kind]
     return texts

@@ -1,7 +1,7 @@
 """Limits that every reader of object files keeps, so that a hostile or damaged file is refused quickly."""
 
 MAX_NESTING = 100
-"""JSON objects or XML elements inside one another. Each generation of `childObjects` takes two."""
+"""JSON objects and arrays, or XML elements, inside one another. Each generation of `childObjects` takes three."""
 MAX_FEATURE_BYTES = 256 * 2**20
 """For one ImageJ ROI, one GeoJSON feature with its children, or any stretch of text between features."""
 MAX_UNPACKING_RATIO = 500

@@ -29,7 +29,7 @@ with needs_extra("tables", "Parquet"):
 
 _GROUP_ROWS = 10_000
 _FIXED = TEXT_COLUMNS + NUMBER_COLUMNS + PARQUET_COLUMNS
-_WKB = {"encoding": "WKB", "geometry_types": [], "crs": None}  # left out, the CRS would be longitude and latitude
+_WKB: dict[str, Any] = {"encoding": "WKB", "geometry_types": [], "crs": None}  # no CRS key means degrees
 _GEO = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": _WKB, "nucleus_geometry": _WKB}}
 
 
@@ -128,6 +128,12 @@ def read(path: Path, slide: object = None) -> Objects:
     return Objects(batches, provenance, count)
 
 
+def from_frame(frame: Any) -> Objects:
+    """Take back a GeoDataFrame with the columns of `to_geopandas`."""
+    rows = pa.RecordBatch.from_pandas(frame.to_wkb(), preserve_index=False)
+    return Objects.of(_table(rows, frame.geometry.name))
+
+
 @contextmanager
 def _opened(path: Path) -> Iterator[pq.ParquetFile]:
     try:
@@ -141,11 +147,11 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
 
 
 def _table(rows: pa.RecordBatch, outline: str) -> ObjectTable:
-    def values(name: str, kind: pa.DataType = pa.string()) -> list[Any]:  # noqa: B008
+    def values(name: str, kind: str = "string") -> list[Any]:
         return rows[name].cast(kind).to_pylist() if name in rows.schema.names else [None] * len(rows)
 
     def geometries(name: str) -> Geometries:
-        shapes = shapely.from_wkb(values(name, pa.binary()))
+        shapes = shapely.from_wkb(values(name, "binary"))
         if (shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION).any():
             raise ValueError("it holds a GeometryCollection")
         return Geometries.from_shapely(shapes)
@@ -159,7 +165,7 @@ def _table(rows: pa.RecordBatch, outline: str) -> ObjectTable:
     labels, label_codes = coded(values("object_type"))
     types = {each.label: each for each in ObjectType}
     planes = [
-        [default if value is None else value for value in values(name, pa.int32())]
+        [default if value is None else value for value in values(name, "int32")]
         for name, default in zip("czt", DEFAULT_PLANE, strict=True)
     ]
     nucleus = geometries("nucleus_geometry")

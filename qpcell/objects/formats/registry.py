@@ -12,6 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from qpcell.errors import InputError, UsageError
+from qpcell.slides.folders import is_zarr
 
 READERS: dict[str, tuple[str, ...]] = {
     "imagej.reader": (".roi", ".zip"),
@@ -39,6 +40,8 @@ READABLE_SUFFIXES = tuple(dict.fromkeys(suffix for suffixes in READERS.values() 
 
 def reader_for(path: Path) -> ModuleType:
     names = [name for name, suffixes in READERS.items() if path.name.lower().endswith(suffixes)]
+    if not names and is_zarr(path):  # such as image.zarr/labels/nuclei
+        names = ["labels.reader"]
     if not names:
         raise InputError(f"{path} is not a kind of object file that qpcell reads: {', '.join(READABLE_SUFFIXES)}.")
     for name in names[:-1]:

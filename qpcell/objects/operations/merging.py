@@ -29,9 +29,10 @@ _AT_ONCE = 20_000
 def merge(sources: Sequence[ObjectSource], *, keep: Keep = "first", min_iou: float = 0.5, slide: Any = None) -> Objects:
     """Join the objects of one slide, and of each set of duplicates keep the first, the last or the largest.
 
-    Duplicates lie in one plane, and either share an id and touch, or are of one kind and overlap by `min_iou` or more
-    of their union. Cells and detections are one kind, compared by nucleus where there is one; other types are a kind
-    for each class and name. Objects that remain with the same id are given new ones.
+    Duplicates come from different files, unless only one is given. They lie in one plane, and either share an id and
+    touch, or are of one kind and overlap by `min_iou` or more of their union. Cells and detections are one kind,
+    compared by nucleus where there is one; other types are a kind for each class and name. Objects that remain with
+    the same id are given new ones.
     """
     if keep not in get_args(Keep):
         raise UsageError(f'There is no rule "{keep}". Choose from: {", ".join(get_args(Keep))}.')
@@ -45,10 +46,11 @@ def merge(sources: Sequence[ObjectSource], *, keep: Keep = "first", min_iou: flo
     @cache
     def plan() -> tuple[NDArray[np.bool_], NDArray[np.uint8]]:
         shapes, kinds, ids, planes = _surveyed(everything)
+        files = np.repeat(np.arange(len(inputs)), list(map(len, inputs))) if len(inputs) > 1 else np.arange(len(ids))
         kept = np.ones(len(ids), bool)
         if keep != "all":
             priority = {"first": -np.arange(len(ids)), "last": np.arange(len(ids)), "largest": shapely.area(shapes)}
-            kept = _survivors(_duplicates(shapes, kinds, ids, planes, min_iou), priority[keep])
+            kept = _survivors(_duplicates(shapes, kinds, ids, planes, files, min_iou), priority[keep])
             logger.info("Removed %d duplicate(s).", len(kept) - kept.sum())
         ids[kept] = _distinct(ids[kept])
         return kept, ids
@@ -87,14 +89,20 @@ def _surveyed(objects: Objects) -> tuple[NDArray[Any], ...]:
 
 
 def _duplicates(
-    shapes: NDArray[np.object_], kinds: NDArray[Any], ids: NDArray[np.uint8], planes: NDArray[Any], min_iou: float
+    shapes: NDArray[np.object_],
+    kinds: NDArray[Any],
+    ids: NDArray[np.uint8],
+    planes: NDArray[Any],
+    files: NDArray[Any],
+    min_iou: float,
 ) -> Iterator[tuple[int, int]]:
     tree, areas, bounds = shapely.STRtree(shapes), shapely.area(shapes), shapely.bounds(shapes)
+    dimensions = shapely.get_dimensions(shapes)
     reach = bounds + np.array([-1, -1, 1, 1]) * SAME_PLACE_PX
     for start in range(0, len(shapes), _AT_ONCE):
         a, b = tree.query(shapely.box(*reach[start : start + _AT_ONCE].T))
         a += start
-        a, b = np.array([a, b])[:, (a < b) & (planes[a] == planes[b]).all(axis=1)]
+        a, b = np.array([a, b])[:, (files[a] < files[b]) & (planes[a] == planes[b]).all(axis=1)]
         same = (ids[a] == ids[b]).all(axis=1) & ids[a].any(axis=1)
         same[same] = shapely.dwithin(shapes[a[same]], shapes[b[same]], SAME_PLACE_PX)
         undecided = ~same & (kinds[a] == kinds[b])
@@ -105,7 +113,7 @@ def _duplicates(
         needed = min_iou * (smaller + larger) / (1 + min_iou) * (1 - 1e-9)
         rows = undecided & (smaller > 0) & (np.minimum(sides.clip(0).prod(axis=1), smaller) >= needed)
         same[rows] = shapely.area(shapely.intersection(shapes[a[rows]], shapes[b[rows]])) >= needed[rows]
-        rows = undecided & (larger == 0)
+        rows = undecided & (larger == 0) & (dimensions[a] == dimensions[b])
         same[rows] = shapely.hausdorff_distance(shapes[a[rows]], shapes[b[rows]]) <= SAME_PLACE_PX
         yield from zip(a[same].tolist(), b[same].tolist(), strict=True)
 
@@ -122,7 +130,7 @@ def _survivors(pairs: Iterator[tuple[int, int]], priority: NDArray[Any]) -> NDAr
 
 
 def _distinct(ids: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    repeated = ids.any(axis=1)
+    repeated = np.count_nonzero(ids, axis=1) > 0
     repeated[np.unique(ids.view("V16"), return_index=True)[1]] = False
     for row in np.flatnonzero(repeated):
         ids[row] = list(uuid.uuid5(uuid.UUID(bytes=ids[row].tobytes()), str(row)).bytes)

@@ -12,7 +12,7 @@ import numpy as np
 from qpcell.errors import InputError, UsageError
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.geojson import importer, reader
-from qpcell.objects.formats.geojson.findings import Fault, Finding, Severity, changed, refused
+from qpcell.objects.formats.geojson.findings import BAD_TYPE, Fault, Finding, Severity, changed, refused
 from qpcell.objects.formats.geojson.scanning import documents
 from qpcell.objects.formats.registry import format_of, reader_for
 from qpcell.objects.geometry import Geometries
@@ -95,8 +95,11 @@ def validate(path: str | os.PathLike[str]) -> Validation:
                 findings = [*batch.findings, *_located(batch, importer.outline_faults(batch.table))]
                 # QuPath never looks inside what it skips.
                 passed = {each.feature for each in findings if each.fault.severity == Severity.SKIPPED}
+                passed -= {each.feature for each in findings if each.fault == BAD_TYPE}
                 problems.add(f for f in findings if f.feature not in passed or f.fault.severity == Severity.SKIPPED)
-                count += int((~batch.table.parents.any(axis=1) & ~np.isin(batch.numbers, list(passed))).sum())
+                count += int(
+                    (~batch.table.parents.any(axis=1) & ~np.isin(batch.numbers, list(filter(None, passed)))).sum()
+                )
                 first = batch.next_number
             faults = list(importer.document_faults(path, document))
             if any(fault.severity == Severity.SKIPPED for fault in faults) and document.packing != "zip":
@@ -126,11 +129,13 @@ def repair(source: str | os.PathLike[str], output: str | os.PathLike[str], *, sl
         nuclei = importable(table.nucleus or Geometries.missing(len(table)))
         usable = ~outlines.geometries.is_empty | (table.types == ObjectType.ROOT)
         explained = {row for row, fault in faults if fault.repair == "made valid"}
-        for row in set(np.flatnonzero(outlines.repaired | nuclei.repaired)) - explained:
+        for row in set(np.flatnonzero(outlines.repaired | nuclei.repaired).tolist()) - explained:
             faults.add((row, changed("an outline is invalid once closed and rounded to 0.01 px", "made valid")))
         faults -= {(row, fault) for row, fault in faults if not usable[row] and fault.severity == Severity.CHANGED}
-        faults |= {(row, changed("it has no usable outline", "object left out")) for row in np.flatnonzero(~usable)}
-        faults |= {(row, importer.no_area("nucleus")) for row in np.flatnonzero(nuclei.lost & usable)}
+        faults |= {
+            (row, changed("it has no usable outline", "object left out")) for row in np.flatnonzero(~usable).tolist()
+        }
+        faults |= {(row, importer.no_area("nucleus")) for row in np.flatnonzero(nuclei.lost & usable).tolist()}
         problems.add([*batch.findings, *_located(batch, sorted(faults))])
         return replace(table, geometry=outlines.geometries, nucleus=nuclei.geometries)[usable]
 

@@ -73,10 +73,17 @@ class _Nesting(NamedTuple):
 
 def _geometries(geometries: Sequence[Geometry]) -> Geometries:
     """Parse all the numbers as one flat array, and take the nesting from the brackets, which few shapes tell apart."""
-    text = b"|".join([each.coordinates for each in geometries])  # type: ignore[misc]
+    text = b"|".join([each.coordinates for each in geometries])
     brackets = text.translate(None, b"0123456789.+-eE" + _SPACE).split(b"|")
     if len(brackets) != len(geometries):  # a bar inside a string
         raise IrregularCoordinatesError(np.flatnonzero([b'"' in bytes(each.coordinates) for each in geometries]))
+    if not all(brackets):
+        bare = np.flatnonzero(
+            [bool(each.coordinates) and not shape for each, shape in zip(geometries, brackets, strict=True)]
+        )
+        if len(bare):
+            raise IrregularCoordinatesError(bare)
+        text = b"|".join(filter(None, text.split(b"|")))
     shapes, codes = coded(zip([each.type for each in geometries], brackets, strict=True))
     found = [_nesting(*shape) for shape in shapes]
     nestings = [each for each in found if each]
@@ -87,8 +94,6 @@ def _geometries(geometries: Sequence[Geometry]) -> Geometries:
         offsets = offsets_of([len(each) for each in lists])
         return np.fromiter(chain.from_iterable(lists), np.int64)[ranges(offsets[codes], np.diff(offsets)[codes])]
 
-    if not all(brackets):
-        text = b"|".join(filter(None, text.split(b"|")))
     try:
         numbers = orjson.loads(b"[%b]" % text.translate(bytes.maketrans(b"|", b","), b"[]" + _SPACE))
     except orjson.JSONDecodeError:  # a number beyond the range of a double

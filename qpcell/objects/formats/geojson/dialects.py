@@ -19,8 +19,8 @@ from qpcell.objects.formats.geojson.features import (
     Properties,
     TidiedFeature,
 )
-from qpcell.objects.formats.geojson.findings import Note, changed, refused, skipped
-from qpcell.objects.formats.geojson.loose_geometry import circle, is_geometry, tidy_geometry
+from qpcell.objects.formats.geojson.findings import BAD_TYPE, Note, changed, refused, skipped
+from qpcell.objects.formats.geojson.loose_geometry import NO_GEOMETRY, circle, is_geometry, tidy_geometry
 from qpcell.objects.formats.geojson.loose_values import as_number, as_text, tidy_color, tidy_measurements
 from qpcell.objects.ids import UUID_PATTERN
 from qpcell.objects.table import ObjectType
@@ -34,7 +34,10 @@ def tidy(value: Any, in_collection: bool, note: Note) -> Iterator[TidiedFeature]
     """Yield the feature that a JSON value stands for, and then its descendants."""
     if not isinstance(value, dict):
         note(refused("it is not a JSON object", "left out"))
-    elif isinstance(value.get("features"), list) and "geometry" not in value:
+        return
+    if not in_collection and as_text(value.get("type", "")) is None:
+        note(BAD_TYPE)
+    if isinstance(value.get("features"), list) and "geometry" not in value:
         if in_collection:
             note(refused("it is a collection inside a collection", "unpacked"))
         for each in value["features"]:
@@ -46,11 +49,11 @@ def tidy(value: Any, in_collection: bool, note: Note) -> Iterator[TidiedFeature]
             note(skipped(f'QuPath skips the type "{value["type"]}"', "made an annotation"))
         yield from _feature({"geometry": value}, "", note)
     elif in_collection or "geometry" in value or value.get("type") == "Feature":
-        if not in_collection and value.get("type") != "Feature":
+        if not in_collection and as_text(value.get("type", "")) not in ("Feature", None):
             note(skipped('it lacks "type": "Feature", so QuPath skips it', "added"))
         yield from _feature(value, "", note)
     else:
-        note(skipped("it is neither a feature nor a geometry, so QuPath skips it", "left out", unreadable=True))
+        note(skipped("it is neither a feature nor a geometry", "left out", unreadable=True))
 
 
 def _feature(value: dict[str, Any], parent_id: str, note: Note) -> Iterator[TidiedFeature]:
@@ -62,14 +65,18 @@ def _feature(value: dict[str, Any], parent_id: str, note: Note) -> Iterator[Tidi
 
     foreign_id = members.get("id")
     own_id = _text(members, "id", note) or ""
+    if "objectType" not in others and others.get("classification") is None:
+        others["classification"] = _foreign_class(others, note)
     object_type = _object_type(others, own_id, note)
     if not re.fullmatch(UUID_PATTERN, own_id):
         own_id = others.pop("id") if re.fullmatch(UUID_PATTERN, str(others.get("id"))) else ""
-    if own_id or not isinstance(foreign_id, str | int | float) or foreign_id in LEGACY_TYPES:
+    if own_id or not isinstance(foreign_id, str | int) or foreign_id in LEGACY_TYPES:
         foreign_id = None
 
     outline = members.pop("geometry", None)
-    geometry = tidy_geometry(outline, "geometry", note, optional=object_type == ObjectType.ROOT)
+    needed = object_type not in (ObjectType.CELL, ObjectType.TILE, ObjectType.ROOT)
+    is_root = object_type == ObjectType.ROOT and outline == {}
+    geometry = NO_GEOMETRY if is_root else tidy_geometry(outline, "geometry", note, needed=needed)
     if geometry.type == "Point" and geometry.coordinates and 0 < (as_number(others.get("radius")) or 0) < 1e9:
         note(changed("QuPath ignores the radius of a point", "made a circle"))
         geometry = circle(geometry, float(others.pop("radius")))
@@ -78,7 +85,7 @@ def _feature(value: dict[str, Any], parent_id: str, note: Note) -> Iterator[Tidi
         members["nucleusGeometry"] = _unpacked(others.pop("nucleusGeometry"))
     nucleus = None
     if "nucleusGeometry" in members:
-        nucleus = tidy_geometry(members.pop("nucleusGeometry"), "nucleusGeometry", note, optional=True)
+        nucleus = tidy_geometry(members.pop("nucleusGeometry"), "nucleusGeometry", note, needed=False)
 
     children_key = "childObjects" if "childObjects" in others else "children"
     children = others.pop(children_key) if isinstance(others.get(children_key), list) else []
@@ -114,7 +121,7 @@ def _object_type(others: dict[str, Any], own_id: str, note: Note) -> ObjectType 
         note(changed(f'QuPath reads the type "{name}" as an annotation', f'written as "{found.label}"'))
     elif found is None and name and key != "type":
         note(changed(f'QuPath does not know the type "{name}"', "made an annotation"))
-    if found is not None or key != "type":
+    if found is not None or key != "type" or not name:
         del others[key]
     others.pop("object_type", None)
     return found
@@ -127,8 +134,6 @@ def _properties(others: dict[str, Any], object_type: ObjectType | None, note: No
             note(changed(f'"{key}" is JSON inside a string, which QuPath does not unpack', "unpacked"))
             others[key] = unpacked
     classification = others.pop("classification", None)
-    if classification is None and object_type is None:
-        classification = _foreign_class(others, note)
     given_metadata = others.pop("metadata", None)
     metadata = dict(given_metadata) if isinstance(given_metadata, dict) else {}
     measurements = tidy_measurements(others.pop("measurements", None), metadata, note)

@@ -1,8 +1,8 @@
 """A feature exactly as some version of QuPath writes it. Anything else fails to decode and goes to `dialects`."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from msgspec import Raw, Struct, field
+from msgspec import Meta, Raw, Struct, field
 
 from qpcell.objects.geometry import GEOMETRY_NAMES
 from qpcell.objects.table import ObjectType
@@ -38,9 +38,9 @@ class Strict(Struct, forbid_unknown_fields=True, rename="camel", gc=False):
 
 
 class Plane(Strict):
-    c: int = -1
-    z: int = 0
-    t: int = 0
+    c: Annotated[int, Meta(ge=-1, lt=2**31)] = -1
+    z: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+    t: Annotated[int, Meta(ge=0, lt=2**31)] = 0
 
 
 class Geometry(Strict):
@@ -64,7 +64,7 @@ class Properties(Strict):
     color: tuple[int, int, int] = None  # type: ignore[assignment]
     is_locked: bool = False
     is_missing: bool | None = None
-    metadata: dict[str, Any] | None = None
+    metadata: dict[str, str] | None = None
 
 
 class Feature(Strict):
@@ -79,6 +79,6 @@ class TidiedFeature(Feature):
     """A feature that `dialects` put in order, with what only such features have."""
 
     parent_id: str = ""
-    foreign_id: str | int | float | None = None
+    foreign_id: str | int | None = None
     foreign_members: dict[str, Any] = {}
     foreign_properties: dict[str, Any] = {}

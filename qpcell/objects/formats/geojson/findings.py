@@ -35,6 +35,7 @@ def refused(problem: str, repair: str, *, unreadable: bool = False) -> Fault:
     return Fault(Severity.REFUSED, problem, repair, unreadable)
 
 
+BAD_TYPE = refused('"type" is not text', "replaced")
 Note = Callable[[Fault], None]
 
 

@@ -8,7 +8,8 @@ import shapely
 from numpy.typing import NDArray
 from shapely import GeometryType
 
-from qpcell.objects.formats.geojson.findings import Fault, changed, refused, skipped
+from qpcell.objects.formats.geojson.findings import BAD_TYPE, Fault, changed, refused, skipped
+from qpcell.objects.formats.geojson.loose_values import as_text
 from qpcell.objects.formats.geojson.scanning import Document
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.table import ObjectTable, ObjectType
@@ -39,7 +40,9 @@ def document_faults(path: Path, document: Document) -> Iterator[Fault]:
         yield refused("it holds several JSON documents, one after another", "joined in one collection")
     for value in document.top_level:
         if isinstance(value, dict) and isinstance(value.get("features"), list):
-            if value.get("type") != "FeatureCollection":
+            if as_text(value.get("type", "")) is None:
+                yield BAD_TYPE
+            elif as_text(value.get("type")) != "FeatureCollection":
                 yield skipped('it lacks "type": "FeatureCollection", so QuPath skips its features', "added")
             elif document.trailing_comma or not all(isinstance(each, dict) for each in value["features"]):
                 yield refused('"features" holds a stray comma, or something that is not a feature', "left out")
@@ -47,11 +50,11 @@ def document_faults(path: Path, document: Document) -> Iterator[Fault]:
 
 def outline_faults(table: ObjectTable) -> Iterator[tuple[int, Fault]]:
     """Yield rows and their faults. The rings must be as they were in the file."""
-    for row in np.flatnonzero(table.geometry.is_empty & (table.geometry.kinds >= 0)):
+    for row in np.flatnonzero(table.geometry.is_empty & (table.geometry.kinds >= 0)).tolist():
         yield row, no_area("outline")
     yield from _column_faults(table.geometry, "outline")
     if table.nucleus is not None:
-        for row in np.flatnonzero(~table.nucleus.is_empty & (table.types != ObjectType.CELL)):
+        for row in np.flatnonzero(~table.nucleus.is_empty & (table.types != ObjectType.CELL)).tolist():
             yield row, changed("QuPath ignores the nucleus of anything but a cell", "kept as it is")
         yield from _column_faults(table.nucleus, "nucleus")
 

@@ -7,8 +7,8 @@ import msgspec
 import numpy as np
 
 from qpcell.objects.formats.geojson.features import COORDINATE_DEPTHS, Geometry, Plane
-from qpcell.objects.formats.geojson.findings import Note, refused
-from qpcell.objects.formats.geojson.loose_values import as_integer, as_number, as_text
+from qpcell.objects.formats.geojson.findings import Note, changed, refused
+from qpcell.objects.formats.geojson.loose_values import as_number, as_plain_integer, as_text
 
 NO_GEOMETRY = Geometry("", msgspec.Raw())  # type: ignore[arg-type]
 _NAMES = {name.casefold(): name for name in (*COORDINATE_DEPTHS, "GeometryCollection")}
@@ -18,12 +18,21 @@ def is_geometry(value: Any) -> bool:
     return isinstance(value, dict) and str(value.get("type")).casefold() in _NAMES and "geometry" not in value
 
 
-def tidy_geometry(value: Any, key: str, note: Note, *, optional: bool) -> Geometry:
-    """Return a geometry whose coordinates are pairs of numbers at the right depth, or none at all."""
-    if not isinstance(value, dict) or not value:
-        if value != {} or not optional:
-            note(refused(f'"{key}" is missing, null or not an object', "left out", unreadable=bool(value)))
+def tidy_geometry(value: Any, key: str, note: Note, *, needed: bool) -> Geometry:
+    """Return a geometry whose coordinates are pairs of numbers at the right depth, or none at all.
+
+    QuPath reads a geometry without a type as none, which stops the import only where one is `needed`.
+    """
+    if not isinstance(value, dict):
+        note(refused(f'"{key}" is missing, null or not an object', "left out", unreadable=bool(value)))
         return NO_GEOMETRY
+    if "type" not in value:
+        fault = refused if needed else changed
+        if _depth(value.get("coordinates")) < 2:
+            note(fault(f'"{key}" has no type', "left out", unreadable=bool(value)))
+            return NO_GEOMETRY
+        note(fault(f'"{key}" has no type', "read as a polygon"))
+        value = value | {"type": "Polygon" if _depth(value["coordinates"]) == 2 else "MultiPolygon"}
     try:
         name, coordinates = _shape(value, note)
     except ValueError as error:
@@ -57,17 +66,24 @@ def _shape(value: Any, note: Note) -> tuple[str, list[Any]]:
     coordinates = value.get("coordinates")
     if not isinstance(coordinates, list):
         raise ValueError("has no coordinates")
-    depth, inner = -1, coordinates
-    while isinstance(inner, list) and inner:
-        depth, inner = depth + 1, inner[0]
-    wanted = COORDINATE_DEPTHS[name]
-    if inner != [] and depth != wanted:
+    depth, wanted = _depth(coordinates), COORDINATE_DEPTHS[name]
+    if depth not in (-1, wanted):
         note(refused(f"the coordinates are nested wrongly for a {name}", "nested again"))
         for _ in range(wanted - depth):
             coordinates = [coordinates]
         if depth == wanted + 1 and not name.startswith("Multi"):
             name = f"Multi{name}"
     return name, _positions(coordinates, COORDINATE_DEPTHS[name], note)
+
+
+def _depth(coordinates: Any) -> int:
+    """Return how many arrays surround the first position, or -1 if there is none."""
+    depth = -1
+    while isinstance(coordinates, list):
+        if not coordinates:
+            return -1
+        depth, coordinates = depth + 1, coordinates[0]
+    return depth
 
 
 def _positions(value: Any, depth: int, note: Note) -> list[Any]:
@@ -105,7 +121,8 @@ def _homogenized(members: Any, note: Note) -> tuple[str, list[Any]]:
 
 def _plane(value: Any, note: Note) -> Plane:
     given = value if isinstance(value, dict) else {}
-    known = {key: number for key in "czt" if (number := as_integer(given.get(key))) is not None}
+    known = {key: number for key in "czt" if (number := as_plain_integer(given.get(key))) is not None}
+    known = {key: number for key, number in known.items() if number >= 0 or key == "c"}
     if known.keys() != given.keys() or given is not value:
-        note(refused('"plane" holds something other than whole numbers c, z and t', "the rest left out"))
+        note(refused('"plane" holds something other than c, and z and t from 0', "the rest left out"))
     return Plane(**known)

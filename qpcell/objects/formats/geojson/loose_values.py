@@ -38,6 +38,11 @@ def as_integer(value: Any) -> int | None:
     return (int(number) + 2**31) % 2**32 - 2**31
 
 
+def as_plain_integer(value: Any) -> int | None:
+    """Where Gson fills a field, it does not take `[1]` for 1."""
+    return None if isinstance(value, list) else as_integer(value)
+
+
 def tidy_color(value: Any, note: Note) -> Color | None:
     """Read an object's own colour."""
     if value is None or isinstance(value, dict):
@@ -51,7 +56,7 @@ def tidy_color(value: Any, note: Note) -> Color | None:
 
 
 def _color(value: Any) -> Color:
-    numbers = [as_integer(each) for each in (value if isinstance(value, list) else [value])]
+    numbers = [as_plain_integer(each) for each in (value if isinstance(value, list) else [value])]
     whole = [number for number in numbers if number is not None]
     if len(whole) == len(numbers) == 1:
         return tuple(whole[0] >> shift & 255 for shift in (16, 8, 0))
@@ -109,12 +114,16 @@ def _class_parts(value: Any, note: Note) -> tuple[list[str], Color]:
     if not isinstance(value, dict):
         note(refused("the classification is neither a name nor an object", "read as a name"))
         return [text for text in map(as_text, value if isinstance(value, list) else [value]) if text], ()
+    name, names = value.get("name"), value.get("names")
+    listed = names if isinstance(names, list) else [] if names is None else [names]
+    if any(isinstance(each, list | dict) for each in (name, *listed)) or not isinstance(names, list | None):
+        note(refused("the class's name is not text, or its names are not a list of texts", "read as a name"))
     if "colorRGB" in value or "parentClass" in value:  # QuPath 0.2 and 0.3, whose names are not checked
         packed = value.get("colorRGB")
-        if packed is not None and (isinstance(packed, list) or as_integer(packed) is None):
+        if packed is not None and as_plain_integer(packed) is None:
             note(refused('the class\'s "colorRGB" is not a number', _color_repair(packed)))
         base = _class_parts(value.get("parentClass"), lambda _: None)[0]
-        return [*base, as_text(value.get("name")) or ""], _color(packed)
+        return [*base, as_text(name) or ""], _color(packed)
 
     color = value.get("color")
     if "name" not in value and "names" not in value:
@@ -123,12 +132,8 @@ def _class_parts(value: Any, note: Note) -> tuple[list[str], Color]:
         note(refused("the class has no colour", "given QuPath's default"))
     elif color not in (None, []) and not (isinstance(color, list) and _color(color)):
         note(refused(f"the class's colour {json.dumps(color)} is not three numbers", _color_repair(color)))
-    name, names = value.get("name"), value.get("names")
-    if isinstance(name, list | dict) or not isinstance(names, list | None):
-        note(refused("the class's name is not text, or its names are not a list", "read as a name"))
     if name is not None:
         return _checked_names(_split(as_text(name) or ""), note), _color(color)
-    listed = names if isinstance(names, list) else [] if names is None else [names]
     return _checked_names([as_text(each) or "" for each in listed], note), _color(color)
 
 

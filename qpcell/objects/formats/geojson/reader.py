@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import orjson
 
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
@@ -19,7 +18,8 @@ from qpcell.objects.formats.geojson.dialects import tidy
 from qpcell.objects.formats.geojson.features import Feature
 from qpcell.objects.formats.geojson.findings import Fault, Finding, changed, refused
 from qpcell.objects.formats.geojson.loose_values import read_classification
-from qpcell.objects.formats.geojson.scanning import MAX_NESTING, Document, Item, documents
+from qpcell.objects.formats.geojson.scanning import Document, Item, documents
+from qpcell.objects.formats.limits import MAX_NESTING
 from qpcell.objects.table import ObjectTable
 
 _DECODE = msgspec.json.Decoder(Feature).decode
@@ -46,9 +46,9 @@ def from_memory(value: Any) -> Objects:
         return value.tolist() if isinstance(value, np.ndarray | np.generic) else value.__geo_interface__
 
     try:
-        text = orjson.dumps(value, plain, orjson.OPT_SERIALIZE_NUMPY)
-    except TypeError as error:
-        raise InputError(f"A {type(value).__name__} is not a file name or GeoJSON: {error}.") from error
+        text = json.dumps(value, default=plain).encode()
+    except (TypeError, AttributeError) as error:
+        raise InputError(f"This {type(value).__name__} is not a file name, and not GeoJSON: {error}.") from error
     document = Document(io.BytesIO(text), "The GeoJSON", len(text), "")
     return Objects.of(ObjectTable.concat(_tables([document])), document.provenance())
 
@@ -121,6 +121,20 @@ def _batch(items: list[Item], first: int) -> Batch:
     return Batch(table, numbers, findings, first + len(items))
 
 
+def _check_nesting(value: Any) -> None:
+    """The scanner has counted objects only; this counts arrays too. Coordinates are never followed far."""
+    level = [value]
+    for _ in range(MAX_NESTING):
+        inside = (
+            each if isinstance(each, list) else [member for key, member in each.items() if key != "coordinates"]
+            for each in level
+        )
+        level = [member for members in inside for member in members if isinstance(member, list | dict)]
+        if not level:
+            return
+    raise RecursionError
+
+
 def _tidied(item: Item, number: int, findings: list[Finding]) -> list[Feature]:
     faults: list[Fault] = []
     text = item.text.decode(errors="replace")
@@ -134,6 +148,7 @@ def _tidied(item: Item, number: int, findings: list[Finding]) -> list[Feature]:
         problem = f"it is not valid JSON ({getattr(error, 'msg', 'a broken character or number')})"
         findings.append(Finding(number, None, refused(problem, "left out", unreadable=True)))
         return []
+    _check_nesting(value)
     features = list(tidy(value, item.in_collection, faults.append))
     findings += [Finding(number, features[0].id or None if features else None, each) for each in dict.fromkeys(faults)]
     return list(features)

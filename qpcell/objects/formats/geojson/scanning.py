@@ -13,13 +13,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 
 from qpcell.errors import InputError
-
-MAX_NESTING = 100
-"""JSON objects inside one another. Each generation of `childObjects` takes two."""
-MAX_FEATURE_BYTES = 256 * 2**20
-"""For one feature with its children, or for any stretch of text between features."""
-MAX_UNPACKING_RATIO = 500
-"""Applies beyond `MAX_FEATURE_BYTES`. Indented exports reach about 30, and deflate's limit is 1032."""
+from qpcell.objects.formats.limits import MAX_FEATURE_BYTES, MAX_NESTING, MAX_UNPACKING_RATIO
 
 _BLOCK_BYTES = 2 * 2**20
 _FEATURES_OPEN = re.compile(rb'"features"\s*:\s*\[[^\]]*\Z')
@@ -47,6 +41,7 @@ class Document:
         self._stream = stream
         self._max_bytes = max(MAX_FEATURE_BYTES, packed_bytes * MAX_UNPACKING_RATIO)
         self._frame = bytearray()
+        self._last = b""
 
     def items(self) -> Iterator[list[Item]]:
         text = bytearray()
@@ -77,6 +72,7 @@ class Document:
             if len(text) + len(self._frame) > MAX_FEATURE_BYTES:
                 raise InputError(f"{self.name} has a feature, or text between features, of more than 256 MB.")
             if found:
+                self._last = found[-1].text
                 yield found
         self._read_outline(self._frame + text)
 
@@ -92,7 +88,8 @@ class Document:
         """Return what qpcell recorded, once the first features have been yielded."""
         try:
             head = self.outline[0] if self.outline else json.loads(self._frame.split(b'"features"')[0] + b'"":0}')
-            found = head["qpcell"]
+            # A collection without features looks like a feature until it is parsed.
+            found = (json.loads(self._last) if self.outline == [{}] else head)["qpcell"]
             return (
                 found if isinstance(found.get("slide", {}), dict) and isinstance(found.get("steps", []), list) else {}
             )
@@ -100,7 +97,7 @@ class Document:
             return {}
 
     def _note_feature(self, gap: bytearray) -> None:
-        if not self._frame.endswith(b"{}%b{}" % gap):
+        if not self._frame.endswith(b"{}" + gap + b"{}"):
             self._frame += gap + b"{}"
 
     def _read_outline(self, frame: bytearray) -> None:

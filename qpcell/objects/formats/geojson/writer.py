@@ -8,8 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
-import orjson
 from shapely import GeometryType
 
 from qpcell.objects.classification import Classification
@@ -147,7 +147,7 @@ def _geometry(kind: GeometryType, parts: list[bytes]) -> bytes:
 
 
 def _measurements(table: ObjectTable) -> list[Column]:
-    keys = [orjson.dumps(name) + b":" for name in table.measurements]
+    keys = [msgspec.json.encode(name) + b":" for name in table.measurements]
     texts = [number_texts(values, quote=b'"') for values in table.measurements.values()]
     if not keys:
         return []
@@ -181,4 +181,4 @@ def _extra_properties(extras: Extras) -> bytes:
 def _members(values: dict[str, Any], keep_null: bool = False) -> bytes:
     """Return `,"key":value` for each. QuPath refuses a null in most of the keys that it knows."""
     kept = values if keep_null else {key: value for key, value in values.items() if value is not None}
-    return b"," + orjson.dumps(kept, option=orjson.OPT_SERIALIZE_NUMPY)[1:-1] if kept else b""
+    return b"," + msgspec.json.encode(kept, enc_hook=lambda array: array.tolist())[1:-1] if kept else b""
