@@ -59,12 +59,15 @@ def test_stardist_suppression_equals_the_greedy_rule_by_brute_force(tmp_path, se
 
 @pytest.mark.parametrize("split", [None, [[0], range(1, 9), range(9, 12)]])
 def test_stardist_classes_follow_the_background_plane(tmp_path, split):
-    weights = [[1, 0, 0], *[[0, 0, 0]] * 8, [1, 0, 0], [0, 1, 0], [0, 0, 1]]
+    weights = [[1, 0, 0], *[[0, 0, 0]] * 8, [0, -1, -1], [0, 1, 0], [0, 0, 1]]
     card = STARDIST | {"classes": ["Tumor", "Stroma"]}
-    path = linear_model(tmp_path / "m.onnx", weights, [0, *[5] * 8, 0, 0, 0], card, split=split)
+    path = linear_model(tmp_path / "m.onnx", weights, [0, *[5] * 8, 1, 0, 0], card, split=split)
     image = np.zeros((64, 64, 3), np.uint8)
     image[10, 10], image[40, 40] = (255, 10, 90), (255, 90, 10)
     assert OnnxModel(path).detect(image).class_codes.tolist() == [1, 0]
+    unnamed = OnnxModel(linear_model(path, weights, [0, *[5] * 8, 1, 0, 0], STARDIST, split=split)).detect(image)
+    assert unnamed.class_codes is None
+    assert unnamed.outlines.to_shapely()[0].equals_exact(star(10, 10, [5] * 8), 1e-5)
 
 
 def test_heat_map_peaks_within_the_least_diameter_merge_at_their_mean(tmp_path):

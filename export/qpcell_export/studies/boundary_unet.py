@@ -66,7 +66,7 @@ def boundary_classes(ids: Tensor) -> Tensor:
 def train_boundary_unet(
     samples: Sequence[Sample], path: Path, schedule: Schedule, device: str, data: Sequence[DataCredit] = ()
 ) -> None:
-    """Learn from outlined samples, brightfield ones through their haematoxylin, and write the model. A stopped run goes on."""
+    """Learn from outlined samples, brightfield ones through their haematoxylin. A stopped run goes on."""
     torch.manual_seed(schedule.seed)
     samples = _nuclear(samples)
     atlas, staining = Atlas(samples).to(device), Staining(samples, channels=1).to(device)

@@ -9,7 +9,7 @@ from qpcell.detectors.onnx.decoder import Candidates, Decoder, MisfitError, Outp
 from qpcell.detectors.outlines import Blobs, outlines
 
 _SQUARED_PX = np.add.outer(*[np.arange(-2, 3) ** 2] * 2)
-_DISCS = [np.uint8(limit >= _SQUARED_PX) for limit in (1, 2, 4, 5)]
+_DISCS = [np.less_equal(_SQUARED_PX, limit).astype(np.uint8) for limit in (1, 2, 4, 5)]
 """Ever larger, up to the boundary's width of two pixels."""
 
 
@@ -26,7 +26,7 @@ def _candidates(outputs: Outputs, card: Card) -> Candidates:
     inside = cv2.resize(inside, None, fx=cell_px, fy=cell_px, interpolation=cv2.INTER_LINEAR)
     rows, columns = np.nonzero(inside >= card.threshold)
     nothing = np.empty((len(rows), 0))
-    return Candidates(np.column_stack([columns, rows]) + 0.5, inside[rows, columns], nothing, nothing)
+    return Candidates(np.column_stack([columns, rows]).astype(float) + 0.5, inside[rows, columns], nothing, nothing)
 
 
 def _nuclei(pixels: Candidates, card: Card) -> Nuclei:

@@ -53,7 +53,7 @@ class Outputs:
 class Candidates:
     """One row for each place where a network suggests a nucleus. A row that is given twice changes nothing."""
 
-    xy: Floats
+    xy: NDArray[np.float64]
     confidence: Floats
     sizes_px: Floats
     """Whatever the decoder needs to draw it, such as rays; perhaps no columns."""
@@ -72,7 +72,7 @@ class Candidates:
 
     def outlined(self, outlines: Geometries) -> Nuclei:
         class_codes = self.class_scores.argmax(axis=1) if self.class_scores.shape[1] else None
-        return Nuclei(outlines, self.xy.astype(float), self.confidence, class_codes)
+        return Nuclei(outlines, self.xy, self.confidence, class_codes)
 
 
 @dataclass(frozen=True)

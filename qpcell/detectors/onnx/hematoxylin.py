@@ -26,7 +26,7 @@ class HematoxylinChannel:
         """Fix the range from fields of a slide, whose stain is `he` or `hdab`."""
         stains = DEFAULT_STAINS[stain]
         amounts = [stains.separate(field[::2, ::2])["Hematoxylin"].ravel() for field in fields]
-        low, bright = np.quantile(np.concatenate(amounts or [[0.0]]).clip(0), [0.01, 0.998]).tolist()
+        low, bright = np.quantile(np.concatenate(amounts or [np.zeros(1, np.float32)]).clip(0), [0.01, 0.998]).tolist()
         return cls(stains, low, low + max(bright - low, _LEAST_RANGE_OD) * 255 / BRIGHT_LEVEL)
 
     def __call__(self, rgb: Image) -> Image:

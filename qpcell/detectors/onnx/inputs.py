@@ -13,7 +13,11 @@ from qpcell.detectors.onnx.card import Card
 from qpcell.detectors.onnx.hematoxylin import BRIGHT_LEVEL
 from qpcell.errors import InputError
 
-_TYPES = {"tensor(uint8)": np.uint8, "tensor(float16)": np.float16, "tensor(float)": np.float32}
+_TYPES: dict[str, type[np.generic]] = {
+    "tensor(uint8)": np.uint8,
+    "tensor(float16)": np.float16,
+    "tensor(float)": np.float32,
+}
 _RANGES = {
     "none": (0, 1),
     "unit": (0, 255),
@@ -72,7 +76,7 @@ class NetworkInput:
         return replace(self, zero=(high - span).tolist(), span=span.tolist())
 
     def feed(self, image: Image) -> dict[str, NDArray[np.generic]]:
-        values = np.broadcast_to(image, (1, *image.shape[:2], self.channels))
+        values: np.ndarray = np.broadcast_to(image, (1, *image.shape[:2], self.channels))
         if self.dtype is not np.uint8:
             values = (values - np.array(self.zero, np.float32)) / np.array(self.span, np.float32)
         return {

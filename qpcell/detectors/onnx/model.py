@@ -87,8 +87,9 @@ class OnnxModel:
                 f"ONNX Runtime said: {one_line(error)}"
             ) from error
         arrays = {output.name: value for output, value in zip(self._session.get_outputs(), values, strict=True)}
+        outputs = Outputs(arrays, image.shape[0], image.shape[1], network_input.channels_last)
         try:
-            return self._decoder.candidates(Outputs(arrays, *image.shape[:2], network_input.channels_last), self.card)
+            return self._decoder.candidates(outputs, self.card)
         except MisfitError as error:
             found = " and ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())
             reason = str(error) or (

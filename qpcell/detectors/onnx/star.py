@@ -52,7 +52,7 @@ def _candidates(outputs: Outputs, card: Card) -> Candidates:
     if not outputs.arrays.keys() >= set(names):
         raise MisfitError
     centres, rays, confidence, *scores = (outputs.arrays[name] for name in names)
-    return Candidates(centres, confidence, rays, scores[0] if scores else np.empty((len(centres), 0)))
+    return Candidates(centres.astype(float), confidence, rays, scores[0] if scores else np.empty((len(centres), 0)))
 
 
 def _nuclei(found: Candidates, card: Card) -> Nuclei:

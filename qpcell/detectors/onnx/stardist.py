@@ -16,22 +16,28 @@ _SHORTEST_RAY_PX = 0.01
 
 def _candidates(outputs: Outputs, card: Card) -> Candidates:
     maps, cell_px = outputs.maps()
-    class_planes = len(card.classes) + 1 if card.classes else 0  # the first is the background
     if len(maps) == 1:
-        probability, distances, classes = np.split(maps[0], [1, max(len(maps[0]) - class_planes, 1)])
+        probability, distances, classes = np.split(maps[0], [1, len(maps[0]) - _class_planes(maps[0])])
     else:
         probability, *between, distances = sorted(maps, key=len)
-        classes = between[0] if between and class_planes else probability[:0]
-    if len(probability) != 1 or len(distances) < _FEWEST_RAYS or len(classes) != class_planes:
+        classes = between[0] if between else probability[:0]
+    classes = classes[1:] if card.classes else classes[:0]  # the first is the background
+    if len(probability) != 1 or len(distances) < _FEWEST_RAYS or len(classes) != len(card.classes):
         raise MisfitError
     confidence = probabilities(probability[0], card)
     rows, columns = np.nonzero(confidence >= card.threshold)
     # StarDist measures from the first pixel of a cell, not from its middle.
-    xy = np.column_stack([columns, rows]) * cell_px + 0.5
+    xy = np.column_stack([columns, rows]).astype(float) * cell_px + 0.5
     rays = np.maximum(distances[:, rows, columns].T, _SHORTEST_RAY_PX)
-    found = Candidates(xy, confidence[rows, columns], rays, classes[1:, rows, columns].T)
+    found = Candidates(xy, confidence[rows, columns], rays, classes[:, rows, columns].T)
     # An outline that reaches beyond the halo would depend on the tiles.
-    return found[(rays <= card.halo_px).all(axis=1)]
+    return found[rays.max(axis=1) <= card.halo_px]
+
+
+def _class_planes(joined: Floats) -> int:
+    """Count the last planes that are class probabilities, and not distances: they add up to 1 everywhere."""
+    totals = np.cumsum(joined[:0:-1, ::8, ::8], axis=0)
+    return int(np.flatnonzero((np.abs(totals - 1) < 0.005).all(axis=(1, 2))).max(initial=-1)) + 1
 
 
 def _nuclei(found: Candidates, card: Card) -> Nuclei:
