@@ -45,7 +45,7 @@ class SharedFile:
 
 
 class Spool:
-    """Cuts full-width bands into tiles in a nameless temporary file, so that each is decoded once however wide it is."""
+    """Cuts full-width bands into tiles in a nameless temporary file, so that each band is decoded only once."""
 
     def __init__(self, dtype: np.dtype, samples: int) -> None:
         self._dtype, self._samples = dtype, samples

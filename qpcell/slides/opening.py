@@ -22,7 +22,7 @@ SlideSource = Location | np.ndarray | Slide
 
 logger = logging.getLogger(__name__)
 
-# Each module of `readers` has `open_reader(path, selection)`. The first that knows the path and its first bytes is used.
+# Each module of `readers` has `open_reader(path, selection)`. The first to know a path or its first bytes is used.
 _READERS: dict[str, Callable[[Path, bytes], bool]] = {
     "openslide": lambda path, head: path.suffix.lower() in (".mrxs", ".vms", ".vmu", ".svslide"),
     "zarr": lambda path, head: head.startswith(b"PK") or is_zarr(path),

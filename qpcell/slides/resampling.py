@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import cv2
 import numpy as np
 
 from qpcell.errors import UsageError
+from qpcell.slides.filters import area_sampler, resize
 from qpcell.slides.slide import Slide
 from qpcell.slides.tiles import TileCache, paste_tiles
 
@@ -16,7 +16,6 @@ _BLOCK = (256, 128)
 _CACHE_BYTES = 16 << 20
 # A level this much coarser than the grid still serves, which saves decoding four times the pixels.
 _LEVEL_TOLERANCE = 1.02
-_OPENCV_TYPES = (np.uint8, np.uint16, np.float32)
 
 _Channels = tuple[int, ...]
 _Read = Callable[[int, int, int, int, _Channels], np.ndarray]
@@ -85,34 +84,13 @@ class Resampled:
         if step_x.is_integer() and step_y.is_integer():
             return _read_shrunk(self._source, int(step_x), int(step_y), x, y, width, height, channels)
 
-        # Interpolating between means of n pixels gives the exact mean over n pixels' width at any position.
-        kernel_x, kernel_y = _area_kernel(step_x), _area_kernel(step_y)
-        first_x = (x + 0.5) * step_x - len(kernel_x) / 2
-        first_y = (y + 0.5) * step_y - len(kernel_y) / 2
-        left, top = math.floor(first_x), math.floor(first_y)
-        across, down = math.ceil(width * step_x) + len(kernel_x) + 1, math.ceil(height * step_y) + len(kernel_y) + 1
-        to_source = np.array([[step_x, 0, first_x - left], [0, step_y, first_y - top]])
-
-        def resample(pixels: np.ndarray) -> np.ndarray:
-            if len(kernel_x) > 1 or len(kernel_y) > 1:
-                pixels = cv2.sepFilter2D(pixels, -1, kernel_x, kernel_y, anchor=(0, 0))
-            flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-            return cv2.warpAffine(pixels, to_source, (width, height), flags=flags, borderMode=cv2.BORDER_REPLICATE)
-
-        return _with_opencv(resample, self._source(left, top, across, down, channels))
+        source_window, resample = area_sampler(x, y, width, height, step_x, step_y)
+        return resample(self._source(*source_window, channels))
 
 
 def _snap(step: float, length: int) -> float:
     """Round a step to a whole number if that moves no pixel by more than a hundredth of its width."""
     return float(round(step)) if abs(step - round(step)) * length < 0.01 * step else step
-
-
-def _area_kernel(step: float) -> np.ndarray:
-    """A box of whole pixels, with ends that give it the spread of a box `step` wide."""
-    whole = max(1, math.floor(step + 0.1))
-    end = whole * (step**2 - whole**2) / (6 * (whole + 1) ** 2 - 2 * (step**2 - 1))
-    kernel = np.array([end, *[1] * whole, end] if end > 0.01 else [1] * whole, np.float32)
-    return kernel / kernel.sum()
 
 
 def _mirrored(start: int, length: int, size: int) -> np.ndarray:
@@ -156,18 +134,4 @@ def _read_halved(
 def _read_shrunk(
     read: _Read, by_x: int, by_y: int, x: int, y: int, width: int, height: int, channels: _Channels
 ) -> np.ndarray:
-    pixels = read(x * by_x, y * by_y, width * by_x, height * by_y, channels)
-    return _with_opencv(partial(cv2.resize, dsize=(width, height), interpolation=cv2.INTER_AREA), pixels)
-
-
-def _with_opencv(operation: Callable[[np.ndarray], np.ndarray], pixels: np.ndarray) -> np.ndarray:
-    """Apply an operation to any type and number of channels, though OpenCV takes few of either."""
-    if pixels.dtype not in _OPENCV_TYPES:
-        result = _with_opencv(operation, pixels.astype(np.float32))
-        if pixels.dtype.kind != "f":
-            limits = np.iinfo(pixels.dtype)
-            result = np.rint(result).clip(limits.min, np.nextafter(np.float32(limits.max + 1), 0))
-        return result.astype(pixels.dtype)
-    if pixels.shape[2] in (1, 3, 4):
-        return np.atleast_3d(operation(pixels))
-    return np.stack([operation(pixels[..., channel]) for channel in range(pixels.shape[2])], axis=-1)
+    return resize(read(x * by_x, y * by_y, width * by_x, height * by_y, channels), width, height)

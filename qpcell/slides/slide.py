@@ -38,6 +38,7 @@ class Slide:
     origin lies in the scanner's own frame. `is_rgb` says that the channels are red, green and blue, not whether the
     image is brightfield. `pixel_size_xy_um` is None unless it was given, or is tagged and believable.
     `offset_from_centre_nm` is where the middle of a Hamamatsu scan lies from the middle of the glass.
+    `tile_size_px` and `channels_stored_together` give the pieces in which full resolution is decoded.
     """
 
     def __init__(self, reader: Reader, name: str, path: Path | None = None) -> None:
@@ -53,7 +54,8 @@ class Slide:
         self.levels = tuple(Level(*size, *scale) for size, scale in zip(header.level_sizes, downsamples, strict=True))
         self.channel_names = _channel_names(header)
         self.dtype = np.dtype(np.uint8) if header.dtype == bool else header.dtype.newbyteorder("=")
-        self.is_rgb, self.channels_stored_together = header.is_rgb, header.samples
+        self.is_rgb = header.is_rgb
+        self.tile_size_px, self.channels_stored_together = header.tile_sizes[0], header.samples
         self.series, self.z, self.t = header.series, header.z, header.t
         self.origin_px, self.offset_from_centre_nm = header.origin_px, header.offset_from_centre_nm
         tagged = header.tagged_pixel_size_um
@@ -169,15 +171,15 @@ class Slide:
         return tile
 
     def _from_finer_level(self, level: int, plane: int, rows: slice, columns: slice) -> np.ndarray:
-        import cv2
+        from qpcell.slides.filters import resize
 
         coarse, fine, samples = self.levels[level], self.levels[level - 1], self._header.samples
-        step = coarse.downsample_x / fine.downsample_x
-        x, y = int(columns.start * step), int(rows.start * step)
-        width, height = min(int(columns.stop * step), fine.width) - x, min(int(rows.stop * step), fine.height) - y
-        pixels = self.read(x, y, width, height, level=level - 1, channels=range(plane * samples, (plane + 1) * samples))
-        size = columns.stop - columns.start, rows.stop - rows.start
-        return np.atleast_3d(cv2.resize(pixels, size, interpolation=cv2.INTER_AREA))
+        step_x, step_y = coarse.downsample_x / fine.downsample_x, coarse.downsample_y / fine.downsample_y
+        x, y = int(columns.start * step_x), int(rows.start * step_y)
+        right, bottom = min(round(columns.stop * step_x), fine.width), min(round(rows.stop * step_y), fine.height)
+        channels = range(self._header.channels)[plane * samples : (plane + 1) * samples]
+        pixels = self.read(x, y, right - x, bottom - y, level=level - 1, channels=channels)
+        return resize(pixels, columns.stop - columns.start, rows.stop - rows.start)
 
     @cached_property
     def _background(self) -> float:

@@ -1,6 +1,7 @@
 """MIRAX, Leica, Ventana, Philips and the other formats that OpenSlide reads."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -19,16 +20,16 @@ class OpenSlideReader(Reader):
         selection.choose_series([""])
         selection.choose_plane(1, 1)
         self._slide = slide = openslide.OpenSlide(path)
-        properties = slide.properties
-        bounds = [properties.get(f"openslide.bounds-{name}") for name in ("x", "y", "width", "height")]
+        properties: dict[str, Any] = dict(slide.properties)
+        bounds: list[Any] = [properties.get(f"openslide.bounds-{name}") for name in ("x", "y", "width", "height")]
         x, y, width, height = (0, 0, *slide.dimensions) if None in bounds else map(int, bounds)
-        sizes = slide.level_dimensions
+        sizes = list(slide.level_dimensions)
         if (width, height) != slide.dimensions:
             sizes = [(max(1, int(width / step)), max(1, int(height / step))) for step in slide.level_downsamples]
         self._background = np.frombuffer(
             bytes.fromhex(properties.get("openslide.background-color", "FFFFFF")), np.uint8
         )
-        offset = [properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
+        offset: list[Any] = [properties.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
         self.header = Header(
             format=f"{properties['openslide.vendor']} (OpenSlide)",
             level_sizes=sizes,
@@ -53,7 +54,7 @@ class OpenSlideReader(Reader):
             self._slide.read_region(corner, level, (columns.stop - columns.start, rows.stop - rows.start))
         )
         alpha = rgba[..., 3:]
-        if alpha.min() == 255:
+        if rgba.view("<u4").min() >> 24 == 255:
             return cv2.cvtColor(rgba, cv2.COLOR_RGBA2RGB)
         if not alpha.any():
             return np.full((*alpha.shape[:2], 3), self._background)

@@ -1,13 +1,14 @@
 """PNG and JPEG, as stored: QuPath applies neither EXIF rotation nor colour profiles."""
 
 import struct
-from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import imagecodecs
 import numpy as np
-import tifffile
+import simplejpeg
 
 from qpcell.errors import InputError
 from qpcell.extras import needs_extra
@@ -23,13 +24,14 @@ _MOST_PIXELS_PER_BYTE = 1032 * 8
 
 def open_reader(path: Path, selection: Selection) -> Reader:
     with path.open("rb") as file:
-        head = file.read(1 << 22)
+        head = file.read(1 << 24)
     is_png = head.startswith(b"\x89PNG")
     if is_png:
         width, height, bits, colour_type = struct.unpack_from(">IIBB", head, 16)
         samples = 1 if colour_type == 0 else 4
     else:
-        bits, height, width, samples = tifffile.tifffile.jpeg_shape(head)
+        height, width, colours, _ = simplejpeg.decode_jpeg_header(head, strict=False)
+        bits, samples = 8, 1 if colours == "Gray" else 3
     if width * height > path.stat().st_size * _MOST_PIXELS_PER_BYTE:
         raise InputError(f"it is too short for the {width} × {height} pixels that it claims. Copy or export it again")
     format = "PNG" if is_png else "JPEG"
@@ -48,38 +50,45 @@ class _HugePicture(Reader):
 
         selection.choose_series([""])
         selection.choose_plane(1, 1)
-        load = pyvips.Image.pngload if format == "PNG" else pyvips.Image.jpegload
-        image = load(str(path), access="sequential", fail_on="error" if format == "PNG" else "warning", revalidate=True)
-        if image.get_typeof("interlaced"):
-            raise InputError(
-                "it is interlaced or progressive, and too large to unpack at once. Save it as a tiled TIFF"
+        with ExitStack() as opened:
+            # Given the path, libvips would map the whole file into memory.
+            file, source = opened.enter_context(path.open("rb")), pyvips.SourceCustom()
+            self._source = source  # libvips calls it without keeping it alive
+            source.on_read(file.read)
+            source.on_seek(file.seek)
+            load = pyvips.Image.pngload_source if format == "PNG" else pyvips.Image.jpegload_source
+            self._image = image = load(source, access="sequential", fail_on="error" if format == "PNG" else "warning")
+            if image.get_typeof("interlaced"):
+                raise InputError("it is interlaced, and too large to unpack at once. Save it as a tiled TIFF")
+            channels = 3 if image.bands > 2 else 1
+            self.header = Header(
+                format=format,
+                level_sizes=[(image.width, image.height)],
+                tile_sizes=[BAND_TILE],
+                dtype=np.dtype(np.uint16 if image.format == "ushort" else np.uint8),
+                channels=channels,
+                samples=channels,
+                is_rgb=channels == 3,
             )
-        dtype, channels = np.dtype(np.uint16 if image.format == "ushort" else np.uint8), 3 if image.bands > 2 else 1
-        self.header = Header(
-            format=format,
-            level_sizes=[(image.width, image.height)],
-            tile_sizes=[BAND_TILE],
-            dtype=dtype,
-            channels=channels,
-            samples=channels,
-            is_rgb=channels == 3,
-        )
-        self._bands = _bands(image, pyvips.Region.new(image), dtype)
-        self._spool = Spool(dtype, channels)
+            self._spool = opened.enter_context(closing(Spool(self.header.dtype, channels)))
+            # libvips keeps large buffers for every thread that calls it, so only one does.
+            decoder = opened.enter_context(ThreadPoolExecutor(1))
+            region = decoder.submit(pyvips.Region.new, image).result()
+            tops = range(0, image.height, BAND_TILE[1])
+            self._bands = (decoder.submit(self._decode_band, region, top).result() for top in tops)
+            self._opened = opened.pop_all()
 
     def read_tile(self, level: int, column: int, row: int, plane: int) -> np.ndarray:
         return self._spool.streamed_tile(column, row, self._bands)
 
     def close(self) -> None:
-        self._bands = iter(())
-        self._spool.close()
+        self._opened.close()
 
-
-def _bands(image: Any, region: Any, dtype: np.dtype) -> Iterator[np.ndarray]:
-    for top in range(0, image.height, BAND_TILE[1]):
-        data = region.fetch(0, top, image.width, min(BAND_TILE[1], image.height - top))
-        band = np.frombuffer(data, dtype).reshape(-1, image.width, image.bands)
+    def _decode_band(self, region: Any, top: int) -> np.ndarray:
+        image, bottom = self._image, min(top + BAND_TILE[1], self._image.height)
+        # Its buffers are also many times the size of a request.
+        data = b"".join(region.fetch(0, row, image.width, min(16, bottom - row)) for row in range(top, bottom, 16))
+        band = np.frombuffer(data, self.header.dtype).reshape(-1, image.width, image.bands)
         if image.interpretation == "cmyk":
-            yield cmyk_to_rgb(band)
-        else:
-            yield without_alpha(band) if image.bands in (2, 4) else band
+            return cmyk_to_rgb(band)
+        return without_alpha(band) if image.bands in (2, 4) else band

@@ -58,10 +58,6 @@ class ZarrReader(Reader):
         if max(math.prod(array.chunks) for array in self._arrays) * top.dtype.itemsize > MAX_TILE_BYTES:
             raise InputError(f"its chunks are larger than {MAX_TILE_BYTES >> 20} MB. Save it with smaller chunks")
         z, t = selection.choose_plane(sizes["z"], sizes["t"])
-        # Levels that also shrink z no longer hold the chosen plane.
-        self._arrays = [
-            array for array in self._arrays if self._by_axis(array.shape)["z"] == sizes["z"] or array is top
-        ]
         shown = _attributes(image).get("omero", {}).get("channels") or []
         channel_names = [channel.get("label") for channel in shown] or (xml.channel_names if xml else [])
         if len(channel_names) != sizes["c"]:
@@ -81,6 +77,7 @@ class ZarrReader(Reader):
             is_rgb=is_rgb or (sizes["c"] == 3 and xml is not None and xml.samples == 3),
             tagged_pixel_size_um=size_um,
             believable_um=believable_range(unit),
+            gaps_from_finer_level=True,
             series=series,
             series_names=names,
             z=z,
@@ -89,7 +86,9 @@ class ZarrReader(Reader):
             t_count=sizes["t"],
         )
 
-    def read_tile(self, level: int, column: int, row: int, plane: int) -> np.ndarray:
+    def read_tile(self, level: int, column: int, row: int, plane: int) -> np.ndarray | None:
+        if self._by_axis(self._arrays[level].shape)["z"] != self.header.z_count:
+            return None  # a level that also shrinks z no longer holds the chosen plane
         rows, columns = self.tile_slices(level, column, row)
         header = self.header
         channels = slice(plane * header.samples, (plane + 1) * header.samples)

@@ -25,28 +25,28 @@ logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 
 def open_reader(path: Path, selection: Selection) -> Reader:
-    with _open_tiff(path) as tiff:
-        if not len(tiff.pages):
-            raise InputError(layout.TRUNCATED)
+    # tifffile takes the second page of an SVS for a thumbnail, whatever it holds, so `layout` sorts its levels out.
+    with tifffile.TiffFile(path, is_svs=False) as tiff:
+        layout.check_directories(tiff)
         first = tiff.pages.first
         # These place their tiles by rules of their own, and QuPath crops some of them to the scanner's bounds.
         if first.is_scn or first.is_bif or first.is_philips or first.software.startswith("MedScan"):
             from qpcell.slides.readers.openslide import OpenSlideReader
 
             return OpenSlideReader(path, selection)
+        if "BinaryOnly " in (xml := tiff.ome_metadata or ""):
+            with _open_whole_set(path, xml) as whole:
+                return TiffReader(whole, layout.find_pyramids(whole), selection)
         pyramids = layout.find_pyramids(tiff)
-        if layout.has_a_page_per_row(pyramids[0][0]) and pyramids[0][0].nbytes <= MAX_TILE_BYTES:
-            return ArrayReader(pyramids[0][0].asarray(), selection, "TIFF")
+        if layout.has_a_page_per_row(series := pyramids[0][0]):
+            if series.nbytes > MAX_TILE_BYTES:
+                raise InputError("it is stored with a page for each row of pixels. Save it with the channels first")
+            return ArrayReader(series.asarray(), selection, "TIFF")
         return TiffReader(tiff, pyramids, selection)
 
 
-def _open_tiff(path: Path) -> tifffile.TiffFile:
-    """Open a file, or the whole of a multi-file OME-TIFF whose XML is kept in another file."""
-    # tifffile takes the second page of an SVS for a thumbnail, whatever it holds, so levels are sorted out here.
-    tiff = tifffile.TiffFile(path, is_svs=False)
-    if "<BinaryOnly " not in (xml := (len(tiff.pages) and tiff.ome_metadata) or ""):
-        return tiff
-    tiff.close()
+def _open_whole_set(path: Path, xml: str) -> tifffile.TiffFile:
+    """Open the multi-file OME-TIFF that a file belongs to, when its XML is kept in another file."""
     name = ElementTree.fromstring(xml).findall("{*}BinaryOnly")[0].attrib["MetadataFile"]
     master = path.with_name(Path(name).name)
     if not master.exists():
@@ -109,12 +109,7 @@ class TiffReader(Reader):
     def _pixels(self, page: Any, shift_bytes: int, opened: ExitStack) -> PagePixels:
         path = page.parent.filehandle.path
         if path not in self._files:
-            self._files[path] = SharedFile(
-                Path(path).open(
-                    "rb",
-                )
-            )  # noqa: SIM115 (see close)
-            opened.callback(self._files[path].close)
+            self._files[path] = SharedFile(opened.enter_context(Path(path).open("rb")))  # noqa: SIM115
         pixels = PagePixels(page, self._files[path], shift_bytes)
         opened.callback(pixels.close)
         return pixels

@@ -10,8 +10,8 @@ import tifffile
 from qpcell.errors import InputError
 from qpcell.slides.reader import Size
 
-TRUNCATED = "the file is cut short. Copy or export it again"
-NDPI_MAGNIFICATION = 65421
+_TRUNCATED = "the file is cut short. Copy or export it again"
+_NDPI_MAGNIFICATION = 65421
 # More pages than this with no word on what they are make a stack, not the channels of one image.
 _MOST_UNNAMED_CHANNELS = 100
 
@@ -20,9 +20,28 @@ def size(series: Any) -> Size:
     return series.keyframe.imagewidth, series.keyframe.imagelength
 
 
+def check_directories(tiff: tifffile.TiffFile) -> None:
+    """tifffile passes over what lies beyond the end of a file, which may be a channel, a level or the pixel size."""
+    handle, format = tiff.filehandle, tiff.tiff
+    if not len(tiff.pages):
+        raise InputError(_TRUNCATED)
+    handle.seek(tiff.pages.next_page_offset or 0)
+    pointer = handle.read(format.offsetsize)
+    if len(pointer) < format.offsetsize or struct.unpack(format.offsetformat, pointer)[0] >= handle.size:
+        raise InputError(_TRUNCATED)
+    first = tiff.pages.first
+    if first.description or first.is_ndpi:  # NDPI has tags of its own shape
+        return
+    handle.seek(first.offset)
+    for index in range(struct.unpack(format.tagnoformat, handle.read(format.tagnosize))[0]):
+        offset = first.offset + format.tagnosize + index * format.tagsize
+        tag = tifffile.TiffTag.fromfile(tiff, offset=offset, validate=False)
+        if tag.name == "ImageDescription" and tag.valueoffset + tag.count > handle.size:
+            raise InputError(_TRUNCATED)
+
+
 def find_pyramids(tiff: tifffile.TiffFile) -> list[list[Any]]:
     """The images of a file, each as its levels from the largest."""
-    _check_chain(tiff)
     found = tiff.series
     if not found:
         raise InputError("it holds no image")
@@ -38,7 +57,7 @@ def find_pyramids(tiff: tifffile.TiffFile) -> list[list[Any]]:
     for series in found:
         for level in series.levels:
             page = level.keyframe
-            scanned = page.is_tiled or page.tags.valueof(NDPI_MAGNIFICATION, 0) > 0
+            scanned = page.is_tiled or page.tags.valueof(_NDPI_MAGNIFICATION, 0) > 0
             may_be_level = scanned or (level is not series and not is_svs)
             pyramid = next((each for each in pyramids if may_be_level and _is_level_of(level, each)), None)
             if pyramid is None:
@@ -56,9 +75,9 @@ def has_a_page_per_row(series: Any) -> bool:
 def check_complete(page: Any, shift_bytes: int = 0) -> None:
     offsets, counts = page.dataoffsets, page.databytecounts
     if len(offsets) != len(counts) or any(offset >= page.parent.filehandle.size for offset in page.subifds or ()):
-        raise InputError(TRUNCATED)
+        raise InputError(_TRUNCATED)
     if max(map(sum, zip(offsets, counts, strict=True)), default=0) + shift_bytes > page.parent.filehandle.size:
-        raise InputError(TRUNCATED)
+        raise InputError(_TRUNCATED)
 
 
 class Stack:
@@ -97,15 +116,6 @@ class Stack:
             check_complete(page, shift_bytes)
             pages.append((page, shift_bytes))
         return pages
-
-
-def _check_chain(tiff: tifffile.TiffFile) -> None:
-    """The last page that could be read must be the last: otherwise a lost channel or level would go unnoticed."""
-    handle, format = tiff.filehandle, tiff.tiff
-    handle.seek(tiff.pages.next_page_offset or 0)
-    pointer = handle.read(format.offsetsize)
-    if len(pointer) < format.offsetsize or struct.unpack(format.offsetformat, pointer)[0] >= handle.size:
-        raise InputError(TRUNCATED)
 
 
 def _by_size(levels: list[Any]) -> list[Any]:

@@ -17,6 +17,7 @@ from qpcell.slides.readers.tiff.streams import STREAMS, blocks
 _JPEG = (COMPRESSION.JPEG, COMPRESSION.ALT_JPEG)
 _JPEG2000 = (33003, 33004, 33005, 34712)
 _LARGEST_WHOLE_STRIP_BYTES = 32 << 20
+_BEST_COMPRESSION = 4096  # beyond both deflate and LZW
 
 
 class PagePixels:
@@ -32,15 +33,14 @@ class PagePixels:
         self.dtype = key.dtype
         self._piece = (key.tilewidth, key.tilelength) if key.is_tiled else (self._width, key.rowsperstrip)
         self._across, self._down = -(-self._width // self._piece[0]), -(-self._height // self._piece[1])
-        if len(self._offsets) < self._across * self._down * self.planes:
-            raise InputError(f"it holds too little for its {self._width} × {self._height} pixels. Export it again")
+        self._require(len(self._offsets) >= self._across * self._down * self.planes)
 
         self._stored_dtype = self.dtype.newbyteorder(key.parent.byteorder)
         self._row_bytes = self._width * self._samples * self.dtype.itemsize
         plain = (
             key.bitspersample == 8 * self.dtype.itemsize and key.fillorder == 1 and key.photometric != PHOTOMETRIC.YCBCR
         )
-        strip_bytes = self._row_bytes * self._piece[1]
+        strip_bytes, image_bytes = self._row_bytes * self._piece[1], self._row_bytes * self._height * self.planes
         # Thin strips, and the thin tiles of NDPI, are decoded several at a time.
         self._stacked = max(1, BAND_TILE[1] // self._piece[1])
         self._spools: list[Spool] = []
@@ -49,12 +49,12 @@ class PagePixels:
             self._stacked = self._stacked if self._piece[1] < 32 else 1
             self.read, self.tile_size = self._read_tiles, (self._piece[0], self._piece[1] * self._stacked)
         elif plain and key.compression == COMPRESSION.NONE and key.predictor == 1:
-            if self._counts.all() and self._counts.sum() < self._row_bytes * self._height * self.planes:
-                raise InputError(f"it holds too little for its {self._width} × {self._height} pixels. Export it again")
+            self._require(self._counts.sum() >= image_bytes)
             self.read = self._read_raw
         elif self._row_bytes * BAND_TILE[1] > MAX_TILE_BYTES:
             raise InputError("its rows are too long to read without tiles. Save it as a tiled TIFF")
         elif plain and key.compression in STREAMS and strip_bytes > _LARGEST_WHOLE_STRIP_BYTES:
+            self._require(self._counts.sum() * _BEST_COMPRESSION >= image_bytes)
             self._streams = [self._bands(plane) for plane in range(self.planes)]
             self.read = self._read_streamed
         elif strip_bytes <= MAX_TILE_BYTES:
@@ -80,6 +80,10 @@ class PagePixels:
     def close(self) -> None:
         for spool in self._spools:
             spool.close()
+
+    def _require(self, enough: bool | np.bool) -> None:
+        if not enough:
+            raise InputError(f"it holds too little for its {self._width} × {self._height} pixels. Export it again")
 
     def _read_tiles(self, column: int, row: int, plane: int) -> np.ndarray | None:
         rows = range(row * self._stacked, min((row + 1) * self._stacked, self._down))
@@ -108,7 +112,10 @@ class PagePixels:
         pixel_bytes, left = self._samples * self.dtype.itemsize, column * BAND_TILE[0]
         starts = self._offsets[strips] + rows % self._piece[1] * self._row_bytes + left * pixel_bytes
         length = min(BAND_TILE[0], self._width - left) * pixel_bytes
-        data = b"".join([self._file.read(start, length) for start in starts.tolist()])
+        if (np.diff(starts) == length).all():
+            data = self._file.read(int(starts[0]), length * len(rows))
+        else:
+            data = b"".join([self._file.read(start, length) for start in starts.tolist()])
         return (
             np.frombuffer(data, self._stored_dtype).reshape(len(rows), -1, self._samples).astype(self.dtype, copy=False)
         )

@@ -23,7 +23,9 @@ def interpret_samples(tiff: tifffile.TiffFile, series: Any, pixels: PagePixels) 
     samples, photometric = page.samplesperpixel, page.photometric
     if photometric == PHOTOMETRIC.SEPARATED and samples >= 4:
         return Meaning(cmyk_to_rgb, 3, True)
-    if photometric == PHOTOMETRIC.PALETTE and series.kind not in ("ome", "imagej") and page.colormap is not None:
+    # Scientific programs use a palette only to show intensities or labels; picture editors store colours in it.
+    from_editor = not (tiff.is_ome or tiff.is_imagej or tiff.is_shaped)
+    if photometric == PHOTOMETRIC.PALETTE and from_editor and page.colormap is not None:
         palette = np.ascontiguousarray(page.colormap.T >> (8 if page.colormap.max() > 255 else 0), np.uint8)
         if len(series) == 1 and not _is_ramp(palette):
             return Meaning(lambda indices: palette[indices[..., 0].astype(np.intp)], 3, True)

@@ -1,4 +1,4 @@
-"""Unpacking a strip piece by piece, for images that are saved as one huge strip. Codecs would want all of it at once."""
+"""Unpacking a strip piece by piece, for images saved as one huge strip. The codecs want all of it at once."""
 
 import zlib
 from collections.abc import Callable, Iterator
