@@ -13,19 +13,17 @@ Labels = NDArray[np.int32]
 GRID_PX = 16
 """Ties are broken by position on a grid of this period, so images must start at multiples of it."""
 
-_LARGEST_HOLE_UM2 = 30.0
-_DEPTH_SMOOTHING_UM = 0.55
-_CONTRAST_AS_DEPTH_UM = 0.7
+_LARGEST_HOLE_UM2 = 50.0
+_DEPTH_SMOOTHING_UM = 0.5
 _SPACING_UM = 1.5
 
 
 def split_clumps(mask: Mask, field: Field) -> Labels:
-    """Fill the mask's holes, and cut it at its necks and, less readily, where it is pale."""
+    """Fill the mask's holes, and cut it at its necks."""
     px_per_um = field.px_per_um
     mask = tidied(mask, _LARGEST_HOLE_UM2 * px_per_um**2)
     depth_px = np.asarray(cv2.distanceTransform(mask.view(np.uint8), cv2.DIST_L2, cv2.DIST_MASK_5), np.float32)
-    height = depth_px + field.contrast * (_CONTRAST_AS_DEPTH_UM * px_per_um)
-    return basins(blurred(height, _DEPTH_SMOOTHING_UM * px_per_um), mask, _SPACING_UM * px_per_um)
+    return basins(blurred(depth_px, _DEPTH_SMOOTHING_UM * px_per_um), mask, _SPACING_UM * px_per_um)
 
 
 def basins(height: Plane, mask: Mask, spacing_px: float) -> Labels:
@@ -35,27 +33,34 @@ def basins(height: Plane, mask: Mask, spacing_px: float) -> Labels:
     what is near it, and it runs as a few whole-array operations.
     """
     rows, columns = mask.shape
-    at = np.flatnonzero(mask).astype(np.int32)
-    y, x = np.divmod(at, np.int32(columns))
-    # With a pixel's place on the grid in the last bits of its height, a dilation also says where its maximum is.
-    place = (y % GRID_PX * GRID_PX + x % GRID_PX).astype(np.int32)
-    keys = np.zeros((rows, columns), np.float32)
-    keys.ravel()[at] = ((height.take(at).clip(min=0) + np.float32(1)).view(np.int32) & ~0xFF | place).view(np.float32)
-    row_of = np.empty(mask.size, np.int32)
-    row_of[at] = np.arange(len(at), dtype=np.int32)
+    at = np.flatnonzero(mask)
+    # With a pixel's place on the grid in the last byte of its height, a dilation also says where its maximum is.
+    keys = np.maximum(height, 0) * mask + mask + np.float32(1)
+    places = (np.arange(rows) % GRID_PX * GRID_PX).astype(np.uint8)[:, None] | np.arange(
+        columns, dtype=np.uint8
+    ) % GRID_PX
+    bits = keys.view(np.int32)
+    bits &= ~0xFF
+    bits |= places
+    own = places.take(at)
+    row_of = np.empty(mask.size, np.intp)
+    row_of[at] = np.arange(len(at))
 
-    def highest(of: slice | NDArray[np.intp], radius_px: float) -> NDArray[np.int32]:
-        reach = square(min(radius_px, GRID_PX // 2 - 1))
-        found = np.asarray(cv2.dilate(keys, reach)).view(np.int32).take(at[of])
-        down = ((found >> 4) - y[of] + 8 & 15) - 8
-        across = (found - x[of] + 8 & 15) - 8
-        return row_of.take(at[of] + down * columns + across)
+    def highest(of: slice | NDArray[np.intp], radius_px: float) -> NDArray[np.intp]:
+        dilated = np.asarray(cv2.dilate(keys, square(min(radius_px, GRID_PX // 2 - 1))))
+        found = dilated.view(np.int32).take(at[of]).astype(np.uint8)
+        # Differences of four bits, with their signs.
+        down, across = (
+            ((found & 0xF0) - (own[of] & 0xF0)).view(np.int8) >> 4,
+            ((found - own[of]) << 4).view(np.int8) >> 4,
+        )
+        return row_of.take(at[of] + (down * np.int32(columns) + across))
 
     uphill = highest(slice(None), 1)
     peaks = np.flatnonzero(uphill == np.arange(len(at)))
     uphill[peaks] = highest(peaks, spacing_px)
     while not np.array_equal(further := uphill.take(uphill), uphill):
-        uphill = further
+        uphill = further.take(further)
     numbers = np.zeros(len(at), np.int32)
     numbers[peaks] = np.arange(1, len(peaks) + 1)
     labels = np.zeros((rows, columns), np.int32)

@@ -24,12 +24,15 @@ class Edge(Classical, frozen=True):
     scales: Annotated[int, Meta(ge=1, le=4, description="How many scales, each with half the smoothing.")] = 2
     low_rate: Annotated[float, Meta(ge=0, le=1, description="The share of gradients too weak to carry an edge.")] = 0.3
     high_rate: Annotated[float, Meta(ge=0, le=1, description="The share of gradients too weak to start one.")] = 0.7
-    link_um: Annotated[float, Meta(ge=0.5, le=4, description="Gaps of about twice this are bridged.")] = 1.5
+    link_um: Annotated[float, Meta(ge=0.5, le=4, description="Gaps of about twice this are bridged.")] = 1.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.low_rate > self.high_rate:
             raise ValueError("low_rate must not be more than high_rate")
+
+    def context_um(self) -> float:
+        return 3 * (self.sigma_um + self.link_um)
 
     def segmenter(self, signal: Signal) -> Segmenter:
         limits = {sigma_um: self._limits(signal, sigma_um) for sigma_um in self.sigma_um / 2 ** np.arange(self.scales)}

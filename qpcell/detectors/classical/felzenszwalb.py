@@ -17,7 +17,7 @@ class Felzenszwalb(Classical, frozen=True):
 
     scale: Annotated[float, Meta(gt=0, le=10_000, description="Higher gives larger segments.")] = 1.0
     sigma_um: Annotated[float, Meta(ge=0, le=4, description="The smoothing of the colours.")] = 0.2
-    level: Level = 0.4
+    level: Level = 0.5
 
     def segmenter(self, signal: Signal) -> Segmenter:
         from skimage.segmentation import felzenszwalb

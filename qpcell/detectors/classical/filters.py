@@ -30,7 +30,7 @@ def square(radius_px: float) -> NDArray[np.uint8]:
 
 def tidied(mask: Mask, largest_hole_px: float) -> Mask:
     """Fill holes of up to that area, then take away whatever is under three pixels wide."""
-    _, gaps = cv2.connectedComponents((~mask).view(np.uint8), connectivity=4)
+    gaps = cv2.connectedComponents((~mask).view(np.uint8), connectivity=4)[1].astype(np.intp)
     filled = np.bincount(gaps.ravel()) <= largest_hole_px
     filled[0] = True
     cross = cv2.getStructuringElement(cv2.MORPH_CROSS, (3, 3))

@@ -17,7 +17,7 @@ class KMeansRgb(Classical, frozen=True):
     name = "kmeans-rgb"
 
     clusters: Annotated[int, Meta(ge=2, le=16, description="How many colours the slide is reduced to.")] = 4
-    level: Level = 0.4
+    level: Level = 0.5
 
     def colours(self, field: Field) -> Values:
         return field.image.astype(np.float32)

@@ -18,7 +18,10 @@ class MeanShift(Classical, frozen=True):
 
     radius_um: Annotated[float, Meta(ge=0.5, le=8, description="The bandwidth in space.")] = 2.0
     colour_radius: Annotated[float, Meta(ge=1, le=255, description="The bandwidth in colour, of 255.")] = 20.0
-    level: Level = 0.4
+    level: Level = 0.5
+
+    def context_um(self) -> float:
+        return 2 * self.radius_um
 
     def segmenter(self, signal: Signal) -> Segmenter:
         def segment(field: Field) -> Labels:

@@ -10,11 +10,15 @@ import numpy as np
 from msgspec import Meta
 
 from qpcell.detectors.classical.clumps import GRID_PX, Labels
+from qpcell.detectors.classical.confidence import confidence
 from qpcell.detectors.classical.signal import Field, Signal
 from qpcell.detectors.detector import Detector, Image, Nuclei, Scene
 from qpcell.detectors.duplicates import overlap_test
-from qpcell.detectors.outlines import Blobs, outlines
+from qpcell.detectors.outlines import Blobs, cast_rays, polygons
 from qpcell.objects.geometry import Geometries
+
+# Anything fainter would have next to no confidence, and is not worth outlining.
+_LEAST_CONTRAST = 0.12
 
 Segmenter = Callable[[Field], Labels]
 Threshold = Annotated[float, Meta(ge=0, le=1, description="The least confidence that counts as a nucleus.")]
@@ -30,7 +34,7 @@ class Classical(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     overlap_px: ClassVar[int] = 0
     classes: ClassVar[tuple[str, ...]] = ()
 
-    threshold: Threshold = 0.35
+    threshold: Threshold = 0.3
     min_diameter_um: Annotated[
         float, Meta(ge=1, le=40, description="Smaller areas are dropped, and closer centres are one nucleus.")
     ] = 3.0
@@ -44,9 +48,14 @@ class Classical(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         """Fix the method's thresholds from the signal's samples, and return the function that labels a field."""
         raise NotImplementedError
 
+    def context_um(self) -> float:
+        """Return how far the method's own filters look."""
+        return 5.0
+
     @property
     def halo_px(self) -> int:
-        return math.ceil((self.max_diameter_um + 8) / self.pixel_size_um)
+        """The largest nucleus's radius and the reach of the background's estimate add up to about its diameter."""
+        return math.ceil((1.1 * self.max_diameter_um + self.context_um()) / self.pixel_size_um)
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name} | msgspec.structs.asdict(self)
@@ -69,6 +78,9 @@ class Classical(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         blobs = Blobs.of(labels, field.contrast)
         diameter_px = np.sqrt(blobs.area_px * (4 / np.pi))
         blobs = blobs[(diameter_px >= least_px) & (diameter_px <= most_px) & (blobs.reach_px <= most_px)]
-        blobs = blobs[blobs.mean >= self.threshold]
-        blobs = blobs[overlap_test(blobs.centres_px, blobs.mean, least_px)]
-        return Nuclei(outlines(labels, blobs), blobs.centres_px, blobs.mean.clip(0, 1))
+        blobs = blobs[blobs.mean >= _LEAST_CONTRAST]
+        rays_px = cast_rays(labels, blobs)
+        scores = confidence(blobs, rays_px, field)
+        kept = np.flatnonzero(scores >= self.threshold)
+        kept = kept[overlap_test(blobs.centres_px[kept], scores[kept], least_px)]
+        return Nuclei(polygons(blobs.centres_px[kept], rays_px[kept]), blobs.centres_px[kept], scores[kept])

@@ -20,7 +20,7 @@ class Slic(Classical, frozen=True):
     name = "slic"
 
     compactness: Annotated[float, Meta(ge=0.1, le=1000, description="Higher gives squarer superpixels.")] = 10.0
-    level: Level = 0.4
+    level: Level = 0.5
 
     def segmenter(self, signal: Signal) -> Segmenter:
         from skimage.segmentation import slic

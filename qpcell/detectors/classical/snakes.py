@@ -16,7 +16,7 @@ from qpcell.detectors.classical.filters import Mask, Plane, blurred, gradient, o
 from qpcell.detectors.classical.model import Classical, Level, Segmenter
 from qpcell.detectors.classical.signal import Field, Signal
 
-Iterations = Annotated[int, Meta(ge=1, le=500, description="A contour moves by up to a pixel in each.")]
+Iterations = Annotated[int, Meta(ge=1, le=100, description="A contour moves by up to a pixel in each.")]
 
 _DIAGONAL = np.eye(3, dtype=np.uint8)
 _LINES = [_DIAGONAL, _DIAGONAL[::-1].copy(), np.ones((3, 1), np.uint8), np.ones((1, 3), np.uint8)]
@@ -29,6 +29,9 @@ class ChanVese(Classical, frozen=True):
     name = "chan-vese"
 
     iterations: Iterations = 10
+
+    def context_um(self) -> float:
+        return self.iterations * self.pixel_size_um
 
     def segmenter(self, signal: Signal) -> Segmenter:
         # Otsu's two classes are those whose means minimise the fitting energy, and it lies halfway between them.
@@ -48,10 +51,13 @@ class Geodesic(Classical, frozen=True):
     name = "geodesic"
 
     iterations: Iterations = 6
-    level: Level = 0.3
+    level: Level = 0.45
     edge_per_um: Annotated[
         float, Meta(gt=0, le=2, description="The slope, in full contrasts, at which a contour stops shrinking.")
-    ] = 0.05
+    ] = 0.12
+
+    def context_um(self) -> float:
+        return self.iterations * self.pixel_size_um
 
     def segmenter(self, signal: Signal) -> Segmenter:
         def segment(field: Field) -> Labels:
