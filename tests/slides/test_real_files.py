@@ -93,6 +93,13 @@ def test_conversions_of_one_scan_have_its_colours(data, name):
         assert difference(*(shrink(each.read(1050, 1050, 900, 900), 9) for each in (slide, scan))) < 3
 
 
+@pytest.mark.parametrize("name", ["openslide_small.svs", "test_orient6.tif"])
+def test_a_file_that_lost_only_its_jpeg_tables_is_refused(data, tmp_path, name):
+    (tmp_path / name).write_bytes((data / "formats/slides" / name).read_bytes()[:-40])
+    with pytest.raises(InputError, match="cut short"):
+        open_slide(tmp_path / name)
+
+
 def test_a_level_has_its_true_downsample_not_its_claimed_one(data):
     with open_slide(data / "formats/zarr/CMU-1-Small-Region.ome.zarr.zip") as slide:
         assert slide.levels[1].downsample_x == 2220 / 574

@@ -11,6 +11,7 @@ from qpcell.errors import InputError
 from qpcell.slides.reader import Size
 
 _TRUNCATED = "the file is cut short. Copy or export it again"
+_LONG_TAGS = {"ImageDescription", "XResolution", "YResolution", "ColorMap", "JPEGTables", "InterColorProfile"}
 _NDPI_MAGNIFICATION = 65421
 # More pages than this with no word on what they are make a stack, not the channels of one image.
 _MOST_UNNAMED_CHANNELS = 100
@@ -21,7 +22,7 @@ def size(series: Any) -> Size:
 
 
 def check_directories(tiff: tifffile.TiffFile) -> None:
-    """tifffile passes over what lies beyond the end of a file, which may be a channel, a level or the pixel size."""
+    """tifffile passes over what lies beyond the end of a file, which may be a channel or a level."""
     handle, format = tiff.filehandle, tiff.tiff
     if not len(tiff.pages):
         raise InputError(_TRUNCATED)
@@ -29,15 +30,6 @@ def check_directories(tiff: tifffile.TiffFile) -> None:
     pointer = handle.read(format.offsetsize)
     if len(pointer) < format.offsetsize or struct.unpack(format.offsetformat, pointer)[0] >= handle.size:
         raise InputError(_TRUNCATED)
-    first = tiff.pages.first
-    if first.description or first.is_ndpi:  # NDPI has tags of its own shape
-        return
-    handle.seek(first.offset)
-    for index in range(struct.unpack(format.tagnoformat, handle.read(format.tagnosize))[0]):
-        offset = first.offset + format.tagnosize + index * format.tagsize
-        tag = tifffile.TiffTag.fromfile(tiff, offset=offset, validate=False)
-        if tag.name == "ImageDescription" and tag.valueoffset + tag.count > handle.size:
-            raise InputError(_TRUNCATED)
 
 
 def find_pyramids(tiff: tifffile.TiffFile) -> list[list[Any]]:
@@ -47,7 +39,8 @@ def find_pyramids(tiff: tifffile.TiffFile) -> list[list[Any]]:
         raise InputError("it holds no image")
     for series in found:
         for level in series.levels:
-            check_complete(level.keyframe)
+            _check_tags(level.keyframe)
+            _check_pixels(level.keyframe)
     if found[0].kind not in ("generic", "shaped", "ndpi"):
         return [_by_size(series.levels) for series in found]
 
@@ -72,7 +65,7 @@ def has_a_page_per_row(series: Any) -> bool:
     return series.kind == "shaped" and series.axes in ("QYX", "YXC") and series.shape[2] * 4 <= min(series.shape[:2])
 
 
-def check_complete(page: Any, shift_bytes: int = 0) -> None:
+def _check_pixels(page: Any, shift_bytes: int = 0) -> None:
     offsets, counts = page.dataoffsets, page.databytecounts
     if len(offsets) != len(counts) or any(offset >= page.parent.filehandle.size for offset in page.subifds or ()):
         raise InputError(_TRUNCATED)
@@ -113,9 +106,22 @@ class Stack:
             )
             if page is None:
                 raise InputError(f"channel {channel} is missing. If the image is in several files, keep them together")
-            check_complete(page, shift_bytes)
+            _check_pixels(page, shift_bytes)
             pages.append((page, shift_bytes))
         return pages
+
+
+def _check_tags(page: Any) -> None:
+    """Some programs write these values last. Private tags are let be: editing a file often leaves them dangling."""
+    handle, format = page.parent.filehandle, page.parent.tiff
+    if page.is_ndpi or handle.closed:  # NDPI has tags of its own shape
+        return
+    handle.seek(page.offset)
+    for index in range(struct.unpack(format.tagnoformat, handle.read(format.tagnosize))[0]):
+        offset = page.offset + format.tagnosize + index * format.tagsize
+        tag = tifffile.TiffTag.fromfile(page.parent, offset=offset, validate=False)
+        if tag.name in _LONG_TAGS and tag.valueoffset + tag.valuebytecount > handle.size:
+            raise InputError(_TRUNCATED)
 
 
 def _by_size(levels: list[Any]) -> list[Any]:
