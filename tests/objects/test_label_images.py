@@ -167,6 +167,7 @@ def test_the_labels_of_an_ome_zarr_image_are_found(tmp_path):
     from_array(example() > 7).write(tmp_path / "a.zarr" / "labels" / "cells", "ome.zarr")
     with pytest.raises(InputError, match="2 label images"):
         read_objects(tmp_path / "a.zarr")
+    assert len(read_objects(tmp_path / "a.zarr" / "labels" / "nuclei")) == 2
 
 
 def levels_of(path):
