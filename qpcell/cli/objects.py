@@ -29,7 +29,7 @@ Regions = Annotated[Path | None, Option(metavar="FILE|FOLDER", help="Annotations
 
 @app.command()
 def summary(file: File, slide: Slide = None, as_json: options.Json = False) -> None:
-    """Count the objects by type and class, and list their measurements."""
+    """Count objects by type and class, and list measurements."""
     found = objects.summary(file, slide=slide)
     typer.echo(json.dumps(found, indent=2) if as_json else "\n".join(summary_lines(file, found)))
 
@@ -62,7 +62,7 @@ def convert(
     slide: Slide = None,
     pixel_size: options.PixelSize = None,
 ) -> None:
-    """Write as GeoJSON, CSV, GeoParquet, a label image or ImageJ ROIs.
+    """Write as GeoJSON, a table, a label image or ImageJ ROIs.
 
     OUT ends with .geojson, .geojson.gz, .csv, .parquet, .ome.tif, .ome.zarr or .zip. In a table, --regions fills the
     region column. A label image takes its size from --slide.
@@ -128,7 +128,7 @@ def transform(
     to_points: Annotated[bool, Option("--to-points", help="Replace each outline by its centroid.")] = False,
     slide: Slide = None,
 ) -> None:
-    """Scale, warp, shift or simplify objects, or make them points; in that order."""
+    """Scale, warp, shift, simplify or make points, in that order."""
     moved = objects.transform(
         file,
         scale=_numbers(scale),
@@ -170,7 +170,7 @@ def measure(
     stain_vectors: options.StainVectors = None,
     workers: options.Workers = None,
 ) -> None:
-    """Measure the shape and intensity of existing outlines on their slide."""
+    """Measure existing outlines on their slide."""
     measured = objects.measure(
         file,
         slide,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 from typing import Self
 
@@ -63,9 +64,12 @@ class Classification:
         return ": ".join(self.names)
 
     def matches(self, name: str) -> bool:
-        """Is this the named class, or derived from it? Letter case is ignored."""
-        wanted = [part.strip() for part in name.casefold().split(":")]
-        return [part.casefold() for part in self.names[: len(wanted)]] == wanted
+        """Is this the named class, or derived from it? Letter case, and how accents are encoded, are ignored."""
+        own, wanted = (
+            [part.strip() for part in unicodedata.normalize("NFC", text).casefold().split(":")]
+            for text in (self.name, name)
+        )
+        return own[: len(wanted)] == wanted
 
 
 def _default_color(names: tuple[str, ...]) -> Color:

@@ -63,6 +63,11 @@ def test_a_class_gets_the_colour_that_qupath_gave_it(name, color):
     assert Classification.named(name).color == color
 
 
+def test_a_class_matches_however_its_accents_are_stored():
+    assert Classification.named("Ne\u0301crose: 1+").matches("NÉCROSE")
+    assert not Classification.named("Tumor cells").matches("Tumor")
+
+
 def test_every_recorded_default_colour(data):
     with (data / "qupath" / "class-colors.csv").open(encoding="utf-8") as file:
         recorded = {row["class"]: tuple(int(row[key]) for key in "rgb") for row in csv.DictReader(file)}

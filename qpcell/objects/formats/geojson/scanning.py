@@ -113,8 +113,10 @@ class Document:
                 rest = rest[end:].lstrip()
         except RecursionError:
             raise InputError(f"{self.name} is nested more than {MAX_NESTING} deep, which is the limit.") from None
-        except ValueError:
-            raise InputError(f"{self.name} is cut short or is not JSON. Export or copy it again.") from None
+        except ValueError as error:
+            place = rest[getattr(error, "pos", 0) :][:20]
+            cause = f"is cut short or is not JSON: it breaks at {place!r}" if place else "is cut short"
+            raise InputError(f"{self.name} {cause}. Export or copy it again.") from None
 
     def _braces(self) -> Iterator[tuple[bytes, Iterator[tuple[int, int, bool]]]]:
         """Yield each block with the braces of its two outer levels: offset, depth afterwards, whether it opens."""

@@ -68,7 +68,10 @@ def _texts(table: ObjectTable) -> Iterator[bytes]:
 
 
 def _features(table: ObjectTable) -> bytes:
-    columns = [b',\n{"type":"Feature"', *_ids(table), b',"geometry":', _outlines(table), _nuclei(table)]
+    columns = [b',\n{"type":"Feature"', *_ids(table), b',"geometry":', *_empty_outlines(table)]
+    columns += _geometries(table.geometry, table, b"", "is_ellipse")
+    if table.nucleus is not None:
+        columns += _geometries(table.nucleus, table, b',"nucleusGeometry":', "nucleus_is_ellipse")
     types = [b',"properties":{"objectType":"%b"' % each.label.encode() for each in ObjectType]
     classes = [_class_member(each) for each in table.classes]
     if table.extras is not None:
@@ -100,24 +103,8 @@ def _ids(table: ObjectTable) -> list[Column]:
     return [[_members({"id": text.decode() or foreign}) for text, foreign in pairs]]
 
 
-def _outlines(table: ObjectTable) -> list[bytes]:
-    texts = _geometries(table.geometry, table, "is_ellipse")
-    for row in np.flatnonzero(table.geometry.is_empty):
-        # The only empty geometry that QuPath reads on every type of object is a polygon.
-        texts[row] = b"{}" if table.types[row] == ObjectType.ROOT else b'{"type":"Polygon","coordinates":[]}'
-    return texts
-
-
-def _nuclei(table: ObjectTable) -> Column:
-    if table.nucleus is None or table.nucleus.is_empty.all():
-        return b""
-    texts = _geometries(table.nucleus, table, "nucleus_is_ellipse", b',"nucleusGeometry":')
-    for row in np.flatnonzero(table.nucleus.is_empty):
-        texts[row] = b""
-    return texts
-
-
-def _geometries(column: Geometries, table: ObjectTable, ellipse_flag: str, key: bytes = b"") -> list[bytes]:
+def _geometries(column: Geometries, table: ObjectTable, key: bytes, ellipse_flag: str) -> list[Column]:
+    """Return `key` and the geometry for each row, or nothing where it is empty."""
     endings = [b"}"] * len(table)
     for row in np.flatnonzero((table.planes != DEFAULT_PLANE).any(axis=1)):
         endings[row] = b',"plane":{"c":%d,"z":%d,"t":%d}}' % tuple(table.planes[row].tolist())
@@ -126,14 +113,20 @@ def _geometries(column: Geometries, table: ObjectTable, ellipse_flag: str, key: 
 
     rings = ring_texts(column.xy, column.ring_offsets)
     if len(rings) == len(column) and (column.kinds == GeometryType.POLYGON).all() and not column.is_empty.any():
-        template = key + b'{"type":"Polygon","coordinates":[[%b]]%b'
-        return [template % pair for pair in zip(rings, endings, strict=True)]
+        return [key + b'{"type":"Polygon","coordinates":[[', rings, b"]]", endings]
+    if not rings:
+        return []
     parts = [b"[%b]" % b"],[".join(rings[start:end]) for start, end in pairwise(column.part_offsets.tolist())]
-    spans = pairwise(column.object_offsets.tolist())
-    return [
-        key + _geometry(kind, parts[start:end]) + ending if end > start else b""
-        for kind, (start, end), ending in zip(column.kinds.tolist(), spans, endings, strict=True)
-    ]
+    rows = zip(column.kinds.tolist(), pairwise(column.object_offsets.tolist()), endings, strict=True)
+    return [[key + _geometry(kind, parts[a:b]) + ending if b > a else b"" for kind, (a, b), ending in rows]]
+
+
+def _empty_outlines(table: ObjectTable) -> list[Column]:
+    """QuPath needs a geometry, and the only empty one that it reads on every type of object is a polygon."""
+    if not table.geometry.is_empty.any():
+        return []
+    texts = [b"{}" if each == ObjectType.ROOT else b'{"type":"Polygon","coordinates":[]}' for each in ObjectType]
+    return [decoded(texts, np.where(table.geometry.is_empty, table.types, -1), b"").tolist()]
 
 
 def _geometry(kind: GeometryType, parts: list[bytes]) -> bytes:
