@@ -30,16 +30,21 @@ class Blobs:
 
     @classmethod
     def of(cls, labels: NDArray[np.int32], values: NDArray[np.float32]) -> Self:
-        at = np.flatnonzero(labels != 0)
-        owner = labels.take(at).astype(np.intp)
-        y = at // labels.shape[1]
-        x = at - y * labels.shape[1]
-        area = np.bincount(owner)
-        centre_x, centre_y, mean = (np.bincount(owner, each) / np.maximum(area, 1) for each in (x, y, values.take(at)))
+        # Runs of one label along a row are a tenth as many as pixels.
+        is_start = np.ones(labels.shape, bool)
+        np.not_equal(labels[:, 1:], labels[:, :-1], out=is_start[:, 1:])
+        starts = np.flatnonzero(is_start)
+        runs = starts, labels.take(starts), np.diff(starts, append=labels.size), np.add.reduceat(values.ravel(), starts)
+        starts, owner, length, total = (column[runs[1] != 0] for column in runs)
+        y, x = np.divmod(starts, labels.shape[1])
+        half = (length - 1) / 2
+        area = np.bincount(owner, length).astype(np.intp)
+        sums = (length * (x + half), length * y, total)
+        centre_x, centre_y, mean = (np.bincount(owner, each) / np.maximum(area, 1) for each in sums)
         # On a binary grid, a centre is exactly the same point in every tile that sees it.
         centre_x, centre_y = np.rint(centre_x * 64) / 64, np.rint(centre_y * 64) / 64
         reach = np.zeros(len(area))
-        np.maximum.at(reach, owner, (x - centre_x.take(owner)) ** 2 + (y - centre_y.take(owner)) ** 2)
+        np.maximum.at(reach, owner, (np.abs(x + half - centre_x[owner]) + half) ** 2 + (y - centre_y[owner]) ** 2)
         centres = np.column_stack([centre_x, centre_y]) + 0.5
         blobs = cls(np.arange(len(area)), area, centres, np.sqrt(reach, dtype=np.float32), mean)
         by_position = np.lexsort((centre_x, centre_y))

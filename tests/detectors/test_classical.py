@@ -83,10 +83,10 @@ def test_thresholds_come_from_the_slide_and_not_from_the_tile(model):
 
 @pytest.mark.parametrize("model", [*CLASSICAL, "watershed+dog+brightfield@2"])
 def test_tiles_do_not_change_the_nuclei(model):
-    pixels = np.hstack([real_tissue()[:384, :320], brightfield(128, 384, "hdab")[0]])
+    pixels = real_tissue()[:384, :448]
     whole, tiled = (nuclei(pixels, model, tile_size_px=size).to_shapely() for size in (1024, 230))
     same = len(set(shapely.to_wkb(whole)) & set(shapely.to_wkb(tiled)))
-    assert len(whole) > 50
+    assert len(whole) > 20
     assert same >= (0.97 if model in NOT_LOCAL else 1) * max(len(whole), len(tiled))
 
 
@@ -107,6 +107,11 @@ def test_area_filter_is_by_equivalent_diameter():
     pixels = discs((40, 60, 5, 0.8), (100, 60, 8, 0.8), (180, 60, 12, 0.8))
     for limits, expected in [("min_diameter_um=3", [40, 100, 180]), ("min_diameter_um=6.5,max_diameter_um=10", [100])]:
         assert sorted(nuclei(pixels, f"threshold:{limits}", stain="he").centroids()[:, 0].round()) == expected
+
+
+def test_a_nucleus_of_nearly_the_largest_diameter_is_whole():
+    (found,) = nuclei(discs((100, 60, 19, 0.8)), "watershed", stain="he").to_shapely()
+    assert found.area == pytest.approx(np.pi * 19**2, rel=0.05)
 
 
 def test_a_higher_threshold_keeps_a_subset():

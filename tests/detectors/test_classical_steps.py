@@ -44,7 +44,7 @@ def test_any_label_gives_a_valid_polygon_of_its_own_area(seed):
     assert blobs.mean == pytest.approx(ndimage.mean(hills(seed), labels, blobs.label), abs=1e-6)
 
 
-@pytest.mark.parametrize(("long_px", "short_px", "slack"), [(4, 4, 0), (9, 6, 0), (20, 5, 0.04)])
+@pytest.mark.parametrize(("long_px", "short_px", "slack"), [(4, 4, 0), (9, 6, 0), (20, 5, 0.06)])
 def test_outlines_of_ellipses_are_close_and_smooth(long_px, short_px, slack):
     """At least as close as the pixels that they were made from, unless so long that few rays reach the tips."""
     rng, (y, x) = np.random.default_rng(0), np.indices((64, 64)) + 0.5

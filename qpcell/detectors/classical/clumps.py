@@ -35,10 +35,9 @@ def basins(height: Plane, mask: Mask, spacing_px: float) -> Labels:
     rows, columns = mask.shape
     at = np.flatnonzero(mask)
     # With a pixel's place on the grid in the last byte of its height, a dilation also says where its maximum is.
-    keys = np.maximum(height, 0) * mask + mask + np.float32(1)
-    places = (np.arange(rows) % GRID_PX * GRID_PX).astype(np.uint8)[:, None] | np.arange(
-        columns, dtype=np.uint8
-    ) % GRID_PX
+    keys = (np.maximum(height, 0) + np.float32(2)) * mask + np.float32(1)
+    grid_y, grid_x = (np.arange(side).astype(np.uint8) % GRID_PX for side in mask.shape)
+    places = grid_y[:, None] * GRID_PX + grid_x
     bits = keys.view(np.int32)
     bits &= ~0xFF
     bits |= places
@@ -50,10 +49,8 @@ def basins(height: Plane, mask: Mask, spacing_px: float) -> Labels:
         dilated = np.asarray(cv2.dilate(keys, square(min(radius_px, GRID_PX // 2 - 1))))
         found = dilated.view(np.int32).take(at[of]).astype(np.uint8)
         # Differences of four bits, with their signs.
-        down, across = (
-            ((found & 0xF0) - (own[of] & 0xF0)).view(np.int8) >> 4,
-            ((found - own[of]) << 4).view(np.int8) >> 4,
-        )
+        down = ((found & 0xF0) - (own[of] & 0xF0)).view(np.int8) >> 4
+        across = ((found - own[of]) << 4).view(np.int8) >> 4
         return row_of.take(at[of] + (down * np.int32(columns) + across))
 
     uphill = highest(slice(None), 1)

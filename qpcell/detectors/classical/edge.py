@@ -1,5 +1,6 @@
 """The edge detector: multi-scale Canny, with the edges linked into closed outlines."""
 
+from functools import reduce
 from typing import Annotated
 
 import cv2
@@ -12,7 +13,7 @@ from qpcell.detectors.classical.model import Classical, Segmenter
 from qpcell.detectors.classical.signal import Field, Signal
 
 # OpenCV's Canny takes gradients as 16-bit integers.
-_GRADIENT_UNITS = 4096
+_GRADIENT_UNITS = 1024
 
 
 class Edge(Classical, frozen=True):
@@ -38,11 +39,11 @@ class Edge(Classical, frozen=True):
         limits = {sigma_um: self._limits(signal, sigma_um) for sigma_um in self.sigma_um / 2 ** np.arange(self.scales)}
 
         def segment(field: Field) -> Labels:
-            weight = sum(_edges(field, sigma_um, *each) for sigma_um, each in limits.items())
+            weight = reduce(np.add, [_edges(field, sigma_um, *each) for sigma_um, each in limits.items()])
             # An edge is carried across a gap along the level of stain at which it ran.
             link_px = self.link_um * field.px_per_um
             weights, levels = blurred(weight, link_px), blurred(weight * field.stain, link_px)
-            inside = np.where(weights > 0, field.stain * weights > levels, field.contrast > 0.5)
+            inside = (field.stain * weights > levels) | (weights == 0) & (field.contrast > 0.5)
             return split_clumps(inside, field)
 
         return segment
@@ -59,8 +60,8 @@ def _slopes(field: Field, sigma_um: float) -> tuple[Plane, Plane]:
 
 def _edges(field: Field, sigma_um: float, low: float, high: float) -> Plane:
     """Return the squared gradient on the edges, so that a nucleus's outline outweighs its chromatin."""
-    across, down = _slopes(field, sigma_um)
-    edges = cv2.Canny(
-        *((each * _GRADIENT_UNITS).astype(np.int16) for each in (across, down)), low, high, L2gradient=True
-    )
-    return (across * across + down * down) * (edges != 0)
+    slopes = _slopes(field, sigma_um)
+    whole = [np.multiply(each, _GRADIENT_UNITS, out=np.empty_like(each, np.int16), casting="unsafe") for each in slopes]
+    edges = cv2.Canny(whole[0], whole[1], low, high, L2gradient=True)
+    strength = np.asarray(cv2.magnitude(*slopes), np.float32)
+    return np.asarray(cv2.bitwise_and(strength, strength, mask=edges), np.float32) ** 2

@@ -54,8 +54,8 @@ class Classical(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def halo_px(self) -> int:
-        """The largest nucleus's radius and the reach of the background's estimate add up to about its diameter."""
-        return math.ceil((1.1 * self.max_diameter_um + self.context_um()) / self.pixel_size_um)
+        """The largest nucleus's radius and the reach of the background's estimate add up to 1.2 of its diameter."""
+        return math.ceil((1.2 * self.max_diameter_um + self.context_um()) / self.pixel_size_um)
 
     def describe(self) -> dict[str, Any]:
         return {"name": self.name} | msgspec.structs.asdict(self)

@@ -28,13 +28,15 @@ _RECIPES: dict[Stain, _Recipe] = {
     "hdab": _Recipe((1.0, 0.0, -0.3), 1.3, 0.4, 0.6),
     "fluorescence": _Recipe((1.0,), 0.8, 0.6, 0.6),
 }
-# A nucleus holds no square of more than 0.7 of its diameter, and the largest are rarely round.
-_BACKGROUND_SQUARE = 0.6
+# A nucleus holds no square wider than this share of its diameter, so an opening takes it away whole.
+_BACKGROUND_SQUARE = 0.71
 _PEAK_RADIUS_UM = 3.0
+_SAMPLED_PIXELS = 50_000
 _STRONG_QUANTILE = 0.985
+# Fitting H&E colours: the share of the tissue that is taken to be nuclei, and how far the fit is trusted.
 _NUCLEAR_SHARE = 0.06
 _FITTED_SHARE = 0.6
-# As a share of the light.
+# These keep blank glass and noise from being stretched. The first is about a share of the light.
 _LEAST_FULL_CONTRAST = 0.15
 _LEAST_FULL_CONTRAST_IN_NOISE = 4.0
 
@@ -45,7 +47,7 @@ class Field:
 
     image: Image
     stain: Plane
-    """The amount of nuclear stain, lightly smoothed. 1 is the contrast of the slide's strong nuclei."""
+    """The amount of nuclear stain, lightly smoothed. 1 is full contrast: that of a well-stained nucleus."""
     contrast: Plane
     """The same, less its background."""
     px_per_um: float
@@ -92,9 +94,9 @@ class Signal:
         background = np.asarray(cv2.morphologyEx(stain, cv2.MORPH_OPEN, self._background_square), np.float32)
         return Field(image, stain, stain - background, self._px_per_um)
 
-    def sampled(self, pixels: Callable[[Field], NDArray[np.floating]], most: int = 50_000) -> NDArray[np.float32]:
-        """Return the values, or rows of channels, that `pixels` gives at about `most` fixed places of the samples."""
-        step = int(np.sqrt(sum(field.stain.size for field in self.samples) / most)) + 1
+    def sampled(self, pixels: Callable[[Field], NDArray[np.floating]]) -> NDArray[np.float32]:
+        """Return the values, or rows of channels, that `pixels` gives at some fixed places of the samples."""
+        step = int(np.sqrt(sum(field.stain.size for field in self.samples) / _SAMPLED_PIXELS)) + 1
         thinned = [pixels(field)[::step, ::step] for field in self.samples]
         return np.concatenate([each.reshape(-1, *each.shape[2:]) for each in thinned], dtype=np.float32)
 
@@ -127,4 +129,4 @@ def _strong_contrast(fields: list[Field]) -> float:
 def _noise(plane: Plane) -> float:
     """The standard deviation of white noise, from mixed differences, to which edges add little."""
     detail = np.abs(np.diff(np.diff(plane, axis=0)[::2], axis=1))
-    return float(detail.sum()) / max(detail.size, 1) * np.sqrt(np.pi / 8)
+    return float(detail.sum() / max(detail.size, 1) * np.sqrt(np.pi / 8))

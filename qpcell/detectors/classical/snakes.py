@@ -62,8 +62,8 @@ class Geodesic(Classical, frozen=True):
     def segmenter(self, signal: Signal) -> Segmenter:
         def segment(field: Field) -> Labels:
             slope_per_um = np.hypot(*gradient(field.stain)) * field.px_per_um
-            flatness = blurred(1 / np.sqrt(1 + slope_per_um / self.edge_per_um), 0.5 * field.px_per_um)
-            inside = geodesic(field.contrast > self.level, flatness, 0.5**0.5, self.iterations)
+            flatness = blurred((1 + slope_per_um / self.edge_per_um) ** -0.5, 0.5 * field.px_per_um)
+            inside = geodesic(field.contrast > self.level, flatness, 2**-0.5, self.iterations)
             return split_clumps(inside, field)
 
         return segment
@@ -100,5 +100,5 @@ def _smoothed(inside: Mask, step: int) -> Mask:
     halves = [(cv2.dilate, np.minimum), (cv2.erode, np.maximum)]
     pixels = inside.view(np.uint8)
     for along, combine in halves[:: -1 if step % 2 else 1]:
-        pixels = reduce(combine, [along(pixels, line) for line in _LINES])
+        pixels = reduce(combine, [np.asarray(along(pixels, line), np.uint8) for line in _LINES])
     return pixels.view(bool)
