@@ -16,7 +16,6 @@ import com.google.gson.JsonParser
 import com.google.gson.stream.JsonReader
 import com.google.gson.stream.JsonToken
 import groovy.transform.CompileStatic
-import java.awt.geom.AffineTransform
 import java.nio.charset.StandardCharsets
 import java.text.Normalizer
 import java.util.function.Consumer
@@ -33,6 +32,7 @@ import qupath.lib.images.servers.ImageServerBuilder
 import qupath.lib.io.GsonTools
 import qupath.lib.objects.PathObject
 import qupath.lib.objects.PathObjectTools
+import qupath.lib.objects.PathObjects
 import qupath.lib.objects.hierarchy.PathObjectHierarchy
 import qupath.lib.scripting.QP
 
@@ -63,14 +63,15 @@ String importFile(QpcellFile file, imageData, QpcellUser user) {
     def hierarchy = imageData.getHierarchy()
     def existing = hierarchy.getFlattenedObjectList(null)
     def existingIds = existing.collect(new HashSet()) { it.getID() }
+    def (double left, double top) = image.isUncropped() && slide?.origin_px ? slide.origin_px : [0, 0]
     def fresh = []
     int repeated = 0
     try {
-        file.readObjects(image.shiftFor(slide)) { object ->
+        file.readObjects { object ->
             if (existingIds.contains(object.getID()))
                 repeated++
             else
-                fresh << object
+                fresh << (left || top ? moved(object, left, top) : object)
         }
     } catch (OutOfMemoryError ignored) {
         fresh.clear()
@@ -95,6 +96,33 @@ String importFile(QpcellFile file, imageData, QpcellUser user) {
     if (fresh && others > 0)
         summary += " The image also has ${others} earlier detections, which QuPath counts too."
     return summary
+}
+
+/**
+ * An outline that is valid as float32 in one place need not be in another. So QuPath would refuse some if they were
+ * moved before parsing, and PathObjectTools.transformObject can hang on them in 0.5. ROI.translate does neither.
+ */
+PathObject moved(PathObject object, double dx, double dy) {
+    def roi = object.getROI().translate(dx, dy)
+    def children = object.getChildObjects().toList().collect { moved(it, dx, dy) }
+    def result = object
+    if (object.isCell()) {  // its nucleus cannot be set
+        def nucleus = object.getNucleusROI()?.translate(dx, dy)
+        result = PathObjects.createCellObject(roi, nucleus, object.getPathClass(), object.getMeasurementList())
+        result.setID(object.getID())
+        result.setName(object.getName())
+        result.setColor(object.getColor())
+        result.setLocked(object.isLocked())
+        if (object.getMetadata())
+            result.getMetadata().putAll(object.getMetadata())
+    } else {
+        def measurements = new LinkedHashMap(object.getMeasurements())
+        object.setROI(roi)  // which clears them
+        object.getMeasurementList().withCloseable { it.putAll(measurements) }
+        object.removeChildObjects(object.getChildObjects().toList())
+    }
+    result.addChildObjects(children)
+    return result
 }
 
 /** A reason to import nothing, in one line: the cause, then the remedy. */
@@ -138,8 +166,8 @@ class QpcellFile {
         }
     }
 
-    /** Pass on every object in file order, moved by `shift` if there is one. */
-    void readObjects(AffineTransform shift, Consumer<PathObject> consumer) {
+    /** Pass on every object in file order. */
+    void readObjects(Consumer<PathObject> consumer) {
         List<JsonElement> batch = []
         int done = 0
         def flush = {
@@ -149,7 +177,7 @@ class QpcellFile {
             // Most of the time goes into QuPath's geometry checks, so they get every core.
             def objects = new PathObject[batch.size()]
             IntStream.range(0, batch.size()).parallel().forEach { int i ->
-                objects[i] = toObject(batch[i], shift, first + i)
+                objects[i] = toObject(batch[i], first + i)
             }
             for (object in objects) {
                 for (found in object.isRootObject() ? object.getChildObjects() : [object])
@@ -218,7 +246,7 @@ class QpcellFile {
         }
     }
 
-    private PathObject toObject(JsonElement feature, AffineTransform shift, int number) {
+    private PathObject toObject(JsonElement feature, int number) {
         try {
             PathObject object = GsonTools.getInstance().fromJson(feature, PathObject)
             if (object.getROI() == null && !object.isRootObject())
@@ -226,8 +254,7 @@ class QpcellFile {
             // QuPath makes up a random id where there is no UUID, and a second run would not know the object.
             if (!object.getID().toString().equalsIgnoreCase(feature.getAsJsonObject().get('id')?.getAsString()))
                 object.setID(UUID.nameUUIDFromBytes(feature.toString().getBytes(StandardCharsets.UTF_8)))
-            // Moved only now: an outline that passes QuPath's checks where it was written might not elsewhere.
-            return shift ? PathObjectTools.transformObjectRecursive(object, shift, true, false) : object
+            return object
         } catch (RuntimeException error) {
             throw new QpcellRefusal("QuPath refuses feature ${number} of ${this} (${reason(error)}). " +
                     'Repair or remove it. Nothing was imported.')
@@ -259,14 +286,8 @@ class QpcellImage {
         }
     }
 
-    /** From the file's coordinates to this image's, or null if they are the same. */
-    AffineTransform shiftFor(Map slide) {
-        def origin = slide?.origin_px
-        return origin && isUncropped() ? AffineTransform.getTranslateInstance(origin[0], origin[1]) : null
-    }
-
     /** Whether the margin around the scanned area is shown, which qpcell, like QuPath by default, leaves out. */
-    private boolean isUncropped() {
+    boolean isUncropped() {
         return '--no-crop' in readerArgs
     }
 

@@ -48,6 +48,7 @@ System.in.eachLine('UTF-8') { line ->
     def objects = hierarchy.getFlattenedObjectList(null).findAll { !it.isRootObject() }.collect { [
         id: it.getID().toString(),
         parent: it.getParent().isRootObject() ? null : it.getParent().getID().toString(),
+        name: it.getName(),
         box: box(it.getROI()),
         nucleus_box: it.isCell() ? box(it.getNucleusROI()) : null,
         measurements: it.getMeasurementList().size(),

@@ -124,8 +124,11 @@ class TestParents:
         sizes = np.column_stack([np.full(2000, 16), 8 + random.permutation(2000) / 4])  # no two areas are equal
         boxes = shapely.box(*corners.T, *(corners + sizes).T)
         centres = random.integers(5, 790, (1000, 2))
+        squares = shapely.box(*(centres - 5).T, *(centres + 5).T)
         result = run_import(
-            write(path, collection(cell(f"cell {index}", x, y) for index, (x, y) in enumerate(centres))),
+            write(
+                path, collection(feature(f"cell {index}", shape, "detection") for index, shape in enumerate(squares))
+            ),
             objects=[feature(index, shape) for index, shape in enumerate(boxes)],
         )
         found = parents(result)
@@ -205,6 +208,19 @@ class TestWhichImage:
         found = result.objects[1]
         assert (found.box, found.nucleus_box, found.parent) == ([x, y, 10, 10], [x + 1, y + 4, 2, 2], region["id"])
         assert (found.id, found.measurements) == (id_of("a"), 1)
+
+    def test_an_uncropped_frame_moves_children_and_loses_nothing(self, run_import, path):
+        spot = feature("spot", box(18, 28, 20, 30), "detection", measurements={"Area": 4})
+        inner = cell("a", 20, 30)
+        inner["properties"] |= {"name": "Kept", "childObjects": [spot]}
+        region = feature("region", box(0, 0, 99, 99), childObjects=[inner])
+        write(path, collection([region], origin_px=[700, 0]))
+        result = run_import(path, on=image(width=2000, args=["--no-crop"]))
+        assert {found.id: (found.parent, found.box[0], found.measurements, found.name) for found in result.objects} == {
+            id_of("region"): (None, 700, 0, None),
+            id_of("a"): (id_of("region"), 715, 1, "Kept"),
+            id_of("spot"): (id_of("a"), 718, 1, None),
+        }
 
 
 class TestBadInput:

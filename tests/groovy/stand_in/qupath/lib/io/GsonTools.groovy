@@ -22,7 +22,7 @@ class GsonTools {
 
     static PathObject toObject(JsonObject feature) {
         def properties = feature.getAsJsonObject('properties') ?: new JsonObject()
-        def object = new PathObject(type: properties.get('objectType')?.getAsString())
+        def object = new PathObject(type: properties.get('objectType')?.getAsString(), name: properties.get('name')?.getAsString())
         object.setROI(toROI(feature.getAsJsonObject('geometry')))
         object.setNucleusROI(toROI(feature.getAsJsonObject('nucleusGeometry')))
         if (feature.get('id')?.getAsString()?.length() == 36)

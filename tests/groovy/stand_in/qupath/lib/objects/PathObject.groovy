@@ -3,12 +3,14 @@ package qupath.lib.objects
 import qupath.lib.roi.ROI
 
 class PathObject {
-    String type
+    String type, name, pathClass
+    Integer color
+    boolean locked
     UUID ID = UUID.randomUUID()
     ROI ROI, nucleusROI
     PathObject parent
     final List<PathObject> childObjects = []
-    final Measurements measurementList = new Measurements()
+    Measurements measurementList = new Measurements()
 
     boolean isRootObject() { type == 'root' }
     boolean isCell() { type == 'cell' }
@@ -16,6 +18,18 @@ class PathObject {
     boolean isTMACore() { type == 'tmaCore' }
     boolean isAnnotation() { !isRootObject() && !isDetection() && !isTMACore() }
     int getLevel() { parent == null ? 0 : parent.getLevel() + 1 }
+
+    Map getMetadata() { [:] }
+    Map getMeasurements() { measurementList.values.toList().indexed() }
+
+    void setROI(ROI roi) {
+        this.@ROI = roi
+        measurementList.values = []
+    }
+
+    void removeChildObjects(Collection<PathObject> children) {
+        childObjects.removeAll(children)
+    }
 
     void addChildObjects(Collection<PathObject> children) {
         for (child in children) {
@@ -25,9 +39,11 @@ class PathObject {
         }
     }
 
-    static class Measurements {
+    static class Measurements implements AutoCloseable {
         float[] values = []
 
         int size() { values.length }
+        void putAll(Map more) { values = values.toList() + more.values() }
+        void close() {}
     }
 }

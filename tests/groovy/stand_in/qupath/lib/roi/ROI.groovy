@@ -1,6 +1,7 @@
 package qupath.lib.roi
 
 import org.locationtech.jts.geom.Geometry
+import org.locationtech.jts.geom.util.AffineTransformation
 
 class ROI {
     Geometry geometry
@@ -14,4 +15,8 @@ class ROI {
     double getBoundsY() { geometry.getEnvelopeInternal().getMinY() }
     double getBoundsWidth() { geometry.getEnvelopeInternal().getWidth() }
     double getBoundsHeight() { geometry.getEnvelopeInternal().getHeight() }
+
+    ROI translate(double dx, double dy) {
+        return new ROI(geometry: AffineTransformation.translationInstance(dx, dy).transform(geometry), z: z, t: t)
+    }
 }
