@@ -1,35 +1,54 @@
 """What an assay has to supply, and the one way in which all of them are run."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
 import msgspec
+import numpy as np
 
+from qpcell.assays.corrections import Corrections, marked
+from qpcell.assays.density import HOT_SPOT
+from qpcell.assays.scope import Scope
 from qpcell.destination import written_whole
+from qpcell.errors import InputError
+from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.registry import suffix_of
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.objects.regions import file_named, is_folder_of_objects
+from qpcell.objects.regions import Regions, file_named, is_folder_of_objects
+from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.options import Options, PathLike, Settings, several
 from qpcell.pipeline.run import Run, TileTask
+from qpcell.report.assay import what_was_run
+from qpcell.report.frame import check_page, write_page
 from qpcell.slides.opening import SlideSource
+
+POOR_QUALITY = Classification.named("Poor quality")
+"""The base class of the annotations that `Assay.poor_quality` returns."""
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Result:
-    """An assay's answer for one slide."""
+    """An assay's answer for one slide. `result["cells"]` is short for `result.summary["cells"]`."""
 
     summary: dict[str, Any]
-    """What NAME.json holds."""
+    """What NAME.json holds: plain values, with None for whatever cannot be given."""
     objects: Objects
-    """What NAME.geojson holds."""
+    """The objects that were scored."""
     rows: list[dict[str, Any]]
     """This slide's rows of summary.csv: the slide first, then its regions."""
     headline: str
     """The result in one line."""
+    annotations: ObjectTable = field(default_factory=lambda: ObjectTable.concat([]))
+    """What NAME.geojson holds beside the objects, such as the hot spot."""
     files: tuple[Path, ...] = ()
 
     def __getitem__(self, key: str) -> Any:
@@ -40,28 +59,39 @@ class Assay(ABC):
     """One slide's analysis, from before its first tile to its report. It may keep what it learns between steps."""
 
     command: ClassVar[str]
+    """Also names its template, `report/templates/COMMAND.html`, which extends `assay.html`."""
     defaults: ClassVar[Options] = {}
     """Where this assay's defaults differ from those of `detect`."""
+    tumour_classes: Sequence[str] = ()
+    """The classes of regions that are tumour, in place of the usual words."""
 
     @abstractmethod
-    def describe(self) -> dict[str, Any]:
-        """Return the assay's own settings, for the provenance."""
+    def prepare(self, run: Run) -> dict[str, Any]:
+        """Refuse an unsuitable slide, fix what holds for all of it, and return the settings for the provenance."""
 
     @abstractmethod
     def task(self, run: Run) -> TileTask:
-        """Refuse an unsuitable slide, fix what holds for the whole of it, and return the work on one tile."""
+        """Return the work on one tile, as a frozen dataclass that can be pickled."""
 
     @abstractmethod
-    def score(self, run: Run, found: Objects) -> Result:
-        """Score what the tiles found."""
+    def score(self, run: Run, scope: Scope, found: Objects) -> Result:
+        """Score what the tiles found. The summary may list "warnings"."""
+
+    def rescore(self, run: Run, scope: Scope, corrected: Objects) -> Result:
+        """Score the detections and points that a person has corrected."""
+        return self.score(run, scope, corrected)
 
     @abstractmethod
-    def rescore(self, run: Run, corrected: Objects) -> Result:
-        """Score objects that a person has corrected, with no new detection."""
+    def page(self, run: Run, scope: Scope, result: Result) -> dict[str, Any]:
+        """Return what the template needs; see `assay.html`."""
 
-    @abstractmethod
-    def report(self, run: Run, result: Result) -> str:
-        """Return the HTML page."""
+    def is_item(self, each: Classification) -> bool:
+        """Is an annotation of this class something that a person outlined to be counted, and not a region?"""
+        return False
+
+    def poor_quality(self, run: Run) -> ObjectTable | None:
+        """Return annotations around tissue that is unfit to score. They leave every count and area."""
+        return None
 
 
 def run_assay(
@@ -74,38 +104,90 @@ def run_assay(
 ) -> Result:
     """Score a slide and, if a folder is given, write NAME.geojson (or other formats), NAME.html and NAME.json to it."""
     folder = None if output is None else Path(output)
-    suffixes = [*map(suffix_of, dict.fromkeys(several(formats) or ["geojson"])), ".html", ".json"]
+    suffixes = [*dict.fromkeys(map(suffix_of, several(formats) or ["geojson"])), ".html", ".json"]
     with Run.opened(assay.command, slide, Settings(assay.defaults, options)) as run:
         files = [folder / f"{run.slide.name}{suffix}" for suffix in suffixes] if folder else []
-        corrected = None if objects is None else _corrected(objects, run)
-        run.inputs += corrected.sources if corrected is not None else ()
+        warnings: list[str] = []
+        corrections = None if objects is None else _corrections(assay, objects, run, warnings)
         run.check_outputs(files)
-        task = assay.task(run) if corrected is None else None
-        run.provenance["settings"][assay.command] = assay.describe()
-        if corrected is not None:
-            result = assay.rescore(run, corrected)
-        elif task is not None:
-            result = assay.score(run, run.over_tiles(task, folder))
-        result = replace(result, summary={"qpcell": run.provenance} | result.summary, files=tuple(files))
-        result.objects.provenance = run.provenance
         if files:
-            _write(result, assay.report(run, result), files)
-    return result
+            check_page(files[-2], overwrite=run.settings.overwrite)
+        own_settings = assay.prepare(run)
+        run.provenance["settings"][assay.command] = _plain(own_settings)
+        scope = Scope(run, assay.poor_quality(run), assay.tumour_classes)
+
+        if corrections is None:
+            found = run.over_tiles(assay.task(run), folder)
+            result = assay.score(run, scope, found if scope.poor is None else found.map(scope.without_poor))
+            result, notes = replace(result, objects=marked(result.objects)), {}
+        else:
+            scope.area_is_known = run.regions is not None
+            result, notes = assay.rescore(run, scope, corrections.items), {"corrections": corrections.changes}
+        result = _completed(result, run, scope, notes, warnings)
+        if files:
+            _write(assay, run, scope, result, files)
+    for warning in result["warnings"]:
+        logger.warning("%s: %s", run.slide.name, warning)
+    return replace(result, files=tuple(files))
 
 
-def _corrected(objects: ObjectSource, run: Run) -> Objects:
-    if isinstance(objects, str | Path) and is_folder_of_objects(Path(objects)):
-        objects = file_named(Path(objects), run.slide.name)
-    return read_objects(objects, slide=run.slide)
+def _corrections(assay: Assay, source: ObjectSource, run: Run, warnings: list[str]) -> Corrections:
+    """Without regions, the file's own annotations serve, provided that this loses none of its detections."""
+    if isinstance(source, str | Path) and is_folder_of_objects(Path(source)):
+        source = file_named(Path(source), run.slide.name)
+    objects = read_objects(source, slide=run.slide)
+    run.inputs += objects.sources
+    name = objects.sources[-1].name if objects.sources else "The objects"
+    facts, size = objects.provenance.get("slide", {}), (run.slide.width, run.slide.height)
+    corrections = Corrections.of(objects, (run.slide.z, run.slide.t), assay.is_item)
+    drawn = corrections.drawn[~corrections.drawn.in_classes([HOT_SPOT.name, POOR_QUALITY.name])]
+    regions = None
+    if run.regions is None and not drawn.in_classes(["Ignore*"]).all():
+        regions = Regions.read(Objects.of(drawn), slide=run.slide)
+    for table in corrections.items.batches():
+        xy = table.geometry.centroids()
+        if (facts.get("width", size[0]), facts.get("height", size[1])) != size or ((xy < 0) | (xy > size)).any():
+            raise InputError(f"{name} does not fit {run.slide.name}. Use the objects that were exported from it.")
+        if regions and not regions.locate(xy[table.types != ObjectType.ANNOTATION])[0].all():
+            warnings.append(f"The annotations of {name} do not hold all its cells, so they were not used as regions.")
+            regions = None
+    if not len(corrections.items) and not len(corrections.drawn) and len(objects):
+        raise InputError(f"{name} holds nothing to count in this plane. Export all objects from QuPath.")
+    run.regions = run.regions or regions
+    return corrections
 
 
-def _write(result: Result, page: str, files: list[Path]) -> None:
+def _completed(result: Result, run: Run, scope: Scope, notes: dict[str, Any], warnings: list[str]) -> Result:
+    notes["poor_quality_percent"] = None if scope.poor is None else scope.poor_percent
+    notes["warnings"] = [*result.summary.get("warnings", ()), *warnings, *scope.warnings()]
+    annotations = ObjectTable.concat([result.annotations, *([] if scope.poor is None else [scope.poor])])
+    planes = np.tile(np.array([-1, run.slide.z, run.slide.t], np.int32), (len(annotations), 1))
+    return replace(
+        result,
+        summary=_plain({"qpcell": run.provenance} | result.summary | notes),
+        objects=Objects(result.objects.batches, run.provenance, sources=run.inputs),
+        rows=_plain(result.rows),
+        annotations=replace(annotations, planes=planes),
+    )
+
+
+def _plain(value: Any) -> Any:
+    """As JSON gives it back: numpy's values become Python's, and NaN becomes None."""
+    return msgspec.json.decode(msgspec.json.encode(value, enc_hook=lambda array: array.tolist()))
+
+
+def _write(assay: Assay, run: Run, scope: Scope, result: Result, files: list[Path]) -> None:
     """The scores come last, so that they never stand beside another run's objects."""
     *object_files, page_file, summary_file = files
-    summary_file.unlink(missing_ok=True)
-    for path in object_files:
-        result.objects.write(path)
-    with written_whole(page_file) as partial:
-        partial.write_bytes(page.encode())
-    with written_whole(summary_file) as partial:
-        partial.write_bytes(msgspec.json.format(msgspec.json.encode(result.summary)) + b"\n")
+    everything = Objects(
+        lambda: chain([result.annotations], result.objects.batches()), run.provenance, None, run.inputs
+    )
+    with ThreadPoolExecutor(1) as pool:
+        page = pool.submit(assay.page, run, scope, result)
+        with written_whole(summary_file) as partial:
+            partial.write_bytes(msgspec.json.format(msgspec.json.encode(result.summary)) + b"\n")
+            summary_file.unlink(missing_ok=True)
+            for path in object_files:
+                everything.write(path)
+            context = {"title": run.slide.name, "result": result, "settings": what_was_run(result["qpcell"])}
+            write_page(page_file, f"{assay.command}.html", context | page.result(), overwrite=True)
