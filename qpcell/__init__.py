@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from qpcell.report.pages import write_report as write_report
     from qpcell.slides.opening import open_slide as open_slide
     from qpcell.slides.slide import Slide as Slide
+    from qpcell.training import train as train
 
 # Loaded on first use, so that the command starts at once.
 _HOMES = {
@@ -35,6 +36,7 @@ _HOMES = {
     "open_slide": "slides.opening",
     "overlay": "report.overlay",
     "read_objects": "objects.reading",
+    "train": "training",
     "write_report": "report.pages",
 }
 

@@ -12,7 +12,19 @@ from qpcell.cli.messages import say, say_error, show_notes
 from qpcell.errors import QpcellError, UsageError
 from qpcell.version import __version__
 
-COMMANDS = ("demo", "info", "detect", "objects", "evaluate", "compare", "consensus", "agreement", "models", "groovy")
+COMMANDS = (
+    "demo",
+    "info",
+    "detect",
+    "objects",
+    "evaluate",
+    "compare",
+    "consensus",
+    "agreement",
+    "train",
+    "models",
+    "groovy",
+)
 """Each is a function of that name, or a group called `app`, in the module of that name."""
 
 app = typer.Typer(

@@ -1,0 +1,1 @@
+"""Teaching a model with the cells that a user has corrected."""

@@ -1,0 +1,70 @@
+"""Further training of a network on a few corrected areas."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import shapely
+import torch
+from torch import Tensor
+
+from qpcell.detectors.onnx.model import OnnxModel
+from qpcell.objects.raster import paint_labels
+from qpcell.pipeline.progress import Progress
+from qpcell.pipeline.scale import padded
+from qpcell_export.crops import Atlas, Crops
+from qpcell_export.draws import log_uniform
+from qpcell_export.fine_tuning.reading import compact
+from qpcell_export.loss import star_loss
+from qpcell_export.network import NucleusNet
+from qpcell_export.samples import Sample
+from qpcell_export.staining import BEYOND_EDGE
+from qpcell_export.training import Schedule, train
+
+BATCH, CROP_PX = 8, 96
+LEARNING_RATE = 1e-3
+_SCALING = 1.2
+
+
+def learn(network: NucleusNet, samples: Sequence[Sample], steps: int, seed: int, progress: Progress) -> NucleusNet:
+    """Return the trained network. Nothing is chosen along the way, so the held-out areas have no say in it."""
+    atlas = Atlas(samples)
+    network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def batch_loss() -> Tensor:
+        crops = atlas.crop(BATCH, CROP_PX, _SCALING)
+        return star_loss(network, _varied(crops), crops, crops.centres())
+
+    for state in train(network, batch_loss, Schedule(steps, LEARNING_RATE, 0, seed=seed), report_every=10):
+        progress("Training", state.done)
+    return state.average
+
+
+def _varied(crops: Crops) -> Tensor:
+    """Vary stain and exposure only as slides of one laboratory do: its own look is what there is to learn."""
+    pixels, inside = crops.pixels()
+    each, colour = pixels[:, :1, :1, :1], pixels[:, :, :1, :1]
+    gamma = log_uniform(each, 0.75, 1.33) * log_uniform(colour, 0.92, 1.09)
+    gain = log_uniform(each, 0.95, 1.05) if pixels.shape[1] == 3 else log_uniform(each, 0.75, 1.33)
+    varied = ((pixels / 255) ** gamma * (255 * gain)).clamp(max=255)
+    return torch.where(inside, varied, BEYOND_EDGE[pixels.shape[1]])
+
+
+def with_outlines(sample: Sample, model: OnnxModel) -> Sample:
+    """Give each point the model's outline, if one holds that point alone. Or outlines would drift, untaught."""
+    if sample.points_xy is None or not len(sample.points_xy) or sample.classes is None:
+        return sample
+    height, width, channels = sample.image.shape
+    outlines = model.detect(padded(sample.image, model.stride_px, BEYOND_EDGE[channels])).outlines
+    outline, point = shapely.STRtree(shapely.points(sample.points_xy)).query(outlines.to_shapely(), "contains")
+    alone = (np.bincount(outline)[outline] == 1) & (np.bincount(point)[point] == 1)
+    outline, point = outline[alone], point[alone]
+
+    drawn = np.zeros((height, width), np.int32) if sample.labels is None else sample.labels
+    count = int(drawn.max())
+    borrowed = paint_labels(outlines[outline], width, height)
+    labels, shown = compact(np.where((drawn == 0) & (borrowed > 0), borrowed + count, drawn))
+    taken = point[shown[count:] - count]
+    own, pointed = np.split(sample.classes, [count])
+    classes = np.concatenate([own, pointed[taken], np.delete(pointed, taken)])
+    return replace(sample, labels=labels, points_xy=np.delete(sample.points_xy, taken, axis=0), classes=classes)
