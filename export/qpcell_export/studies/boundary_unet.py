@@ -23,6 +23,7 @@ from qpcell_export.studies.running import run_fast, save
 from qpcell_export.training import Schedule, train
 
 SETS = ("he/nuinsseg", "he/tnbc", "he/dsb2018", "fluo/dsb2018", "fluo/bsst265")
+LEARNING_RATE = 4e-3
 
 _PIXEL_UM = 0.25
 _WIDTHS = (32, 48, 64, 128)
@@ -92,7 +93,14 @@ def train_boundary_unet(
         halo_px=128,
         decoder="boundary",
         threshold=0.5,
-        training={"start": "random", "images": len(samples), "steps": progress.step, "seed": schedule.seed},
+        training={
+            "start": "random",
+            "images": len(samples),
+            "steps": progress.step,
+            "batch": _BATCH,
+            "crop_px": _CROP_PX,
+            "seed": schedule.seed,
+        },
         training_data=tuple(data),
         licence="Apache-2.0",
     )

@@ -12,10 +12,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-import qpcell
 from qpcell.detectors.onnx.card import Card, DataCredit
 from qpcell.errors import InputError
 from qpcell.evaluation.scores import Counts, score_points
+from qpcell.pipeline.detection import detect
 from qpcell_export.public_data import PIXEL_SIZE_UM
 from qpcell_export.samples import Sample
 from qpcell_export.studies.box_detector import BoxDetector
@@ -42,7 +42,6 @@ class Recipe:
     encoder: Path | None = None
     """The heat-map network's ImageNet weights. Without them it starts from random ones."""
     epochs: int = 50
-    seconds: float = math.inf
     seed: int = 0
     device: str = "cpu"
 
@@ -76,7 +75,7 @@ def train_on_points(
     steps = max(math.ceil(patches.count / _BATCH), _LEAST_EPOCH_STEPS)
     is_heatmap = recipe.network == "heatmap"
     rate, decay = (1e-3, 1e-3) if is_heatmap else (4e-3, 0.05)
-    schedule = Schedule(steps * recipe.epochs, rate, decay, not is_heatmap, recipe.seconds, recipe.seed)
+    schedule = Schedule(steps * recipe.epochs, rate, decay, muon=not is_heatmap, seed=recipe.seed)
     epochs = train(
         network, lambda: loss(network, patches.draw(_BATCH, augmented=True)), schedule, report_every=steps, record=True
     )
@@ -113,22 +112,26 @@ def train_on_points(
     save(best, card, path, checks[0].image[:1])
 
 
-def leave_one_out(recipe: Recipe, samples: Sequence[Sample]) -> Iterator[Counts]:
-    """Score each image with a network that neither learnt from it nor stopped by it."""
-    if len(samples) < 3:
-        raise InputError(f"Leaving one image out needs at least three images, not {len(samples)}.")
+def leave_one_out(recipe: Recipe, images: Sequence[Sequence[Sample]]) -> Iterator[Counts]:
+    """Score each image, given as its regions, with a network that neither learnt from it nor stopped by it."""
+    if len(images) < 3:
+        raise InputError(f"Leaving one image out needs at least three images, not {len(images)}.")
     with tempfile.TemporaryDirectory() as folder:
-        for index, sample in enumerate(samples):
+        for index, regions in enumerate(images):
             path = Path(folder, f"fold-{index + 1}.onnx")
-            train_on_points(recipe, *held_out([*samples[index + 1 :], *samples[:index]]), path)
-            yield score_centres(path, sample)
+            others = [region for image in (*images[index + 1 :], *images[:index]) for region in image]
+            train_on_points(recipe, *held_out(others), path)
+            yield sum((score_centres(path, region) for region in regions), Counts())
 
 
-def score_centres(model: Path | str | None, sample: Sample) -> Counts:
+def score_centres(model: Path, sample: Sample) -> Counts:
     """Match what `qpcell.detect` finds in the labelled part of an image with its points."""
     size_um = PIXEL_SIZE_UM / sample.zoom
-    nuclei = qpcell.detect(sample.image, model=model, pixel_size_um=size_um, nuclei_only=True, measurements=False)
-    found = nuclei.table().geometry.centroids()
-    if sample.labelled is not None:
-        found = found[sample.labelled[tuple(found.astype(int).T[::-1])]]
-    return score_points(found, centres_of(sample), MATCH_UM / size_um)
+    nuclei = detect(
+        sample.image, model=model, stain="hdab", pixel_size_um=size_um, nuclei_only=True, measurements=False
+    )
+    found, marked = (
+        xy if sample.labelled is None else xy[sample.labelled[*xy.astype(int).T[::-1]]]
+        for xy in (nuclei.table().geometry.centroids(), centres_of(sample))
+    )
+    return score_points(found, marked, MATCH_UM / size_um)

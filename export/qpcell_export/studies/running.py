@@ -13,6 +13,10 @@ from qpcell.errors import QpcellError
 from qpcell_export.onnx_file import to_onnx
 
 
+def best_device() -> str:
+    return "cuda" if torch.cuda.is_available() else "cpu"
+
+
 def run_fast(network: nn.Module, image: Tensor) -> Tensor:
     with torch.autocast("cuda", torch.bfloat16, enabled=image.is_cuda, cache_enabled=False):
         return network(image.contiguous(memory_format=torch.channels_last))
