@@ -62,7 +62,8 @@ class Geodesic(Classical, frozen=True):
     def segmenter(self, signal: Signal) -> Segmenter:
         def segment(field: Field) -> Labels:
             slope_per_um = np.hypot(*gradient(field.stain)) * field.px_per_um
-            flatness = blurred((1 + slope_per_um / self.edge_per_um) ** -0.5, 0.5 * field.px_per_um)
+            stopping = np.power(1 + slope_per_um / self.edge_per_um, -0.5, dtype=np.float32)
+            flatness = blurred(stopping, 0.5 * field.px_per_um)
             inside = geodesic(field.contrast > self.level, flatness, 2**-0.5, self.iterations)
             return split_clumps(inside, field)
 

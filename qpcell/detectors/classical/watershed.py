@@ -1,4 +1,4 @@
-"""The most accurate of the classical detectors."""
+"""A level for each nucleus, and a watershed between them."""
 
 from qpcell.detectors.classical.clumps import Labels, split_clumps
 from qpcell.detectors.classical.filters import blurred, nearby_peak
@@ -13,7 +13,7 @@ _LEAST_LEVEL = 0.02
 
 
 class Watershed(Classical, frozen=True):
-    """The most accurate of these: each nucleus cut at half its own height, and clumps split by a watershed."""
+    """The one to start with: each nucleus cut at half its own height, and clumps split by a watershed."""
 
     name = "watershed"
 
