@@ -312,8 +312,9 @@ class QpcellImage {
             boolean fits = isUncropped()
                     ? left + width <= server.getWidth() && top + height <= server.getHeight()
                     : width == server.getWidth() && height == server.getHeight()
+            def size = "${server.getWidth()} x ${server.getHeight()}"
             if (!fits)
-                found << "it is for ${width} x ${height} pixels and this has ${server.getWidth()} x ${server.getHeight()}"
+                found << "it is for ${width} x ${height} pixels and this has ${size}"
         }
 
         def series = readerArgs.join(' ') =~ /--series[ =](\d+)/
@@ -368,7 +369,8 @@ class QpcellParents {
         def centroid = new Coordinate(roi.getCentroidX(), roi.getCentroidY())
         def smallest = index.query(new Envelope(centroid)).sort { it.rank }.find {
             def around = it.region.getROI()
-            around.getZ() == roi.getZ() && around.getT() == roi.getT() && it.locator.locate(centroid) != Location.EXTERIOR
+            around.getZ() == roi.getZ() && around.getT() == roi.getT() &&
+                    it.locator.locate(centroid) != Location.EXTERIOR
         }
         return smallest ? smallest.region : root
     }
