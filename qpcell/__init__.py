@@ -7,6 +7,9 @@ from qpcell.errors import InputError, MissingExtraError, OutputError, QpcellErro
 from qpcell.version import __version__
 
 if TYPE_CHECKING:
+    from qpcell.assays.her2.assay import her2 as her2
+    from qpcell.assays.qc.assay import qc as qc
+    from qpcell.batches.batch import batch as batch
     from qpcell.detectors.listing import list_models as list_models
     from qpcell.evaluation.comparison import compare as compare
     from qpcell.evaluation.manual import agreement as agreement
@@ -28,13 +31,16 @@ _HOMES = {
     "Options": "pipeline.options",
     "Slide": "slides.slide",
     "agreement": "evaluation.manual",
+    "batch": "batches.batch",
     "compare": "evaluation.comparison",
     "consensus": "evaluation.reference",
     "detect": "pipeline.detection",
     "evaluate": "evaluation.scoring",
+    "her2": "assays.her2.assay",
     "list_models": "detectors.listing",
     "open_slide": "slides.opening",
     "overlay": "report.overlay",
+    "qc": "assays.qc.assay",
     "read_objects": "objects.reading",
     "train": "training",
     "write_report": "report.pages",

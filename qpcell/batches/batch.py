@@ -1,74 +1,206 @@
 """Running one command on many slides."""
 
+import logging
+import os
+import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
-from importlib import import_module
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from qpcell.errors import QpcellError, UsageError
-from qpcell.objects.regions import is_folder_of_objects
-from qpcell.pipeline.detection import detect
-from qpcell.pipeline.options import Settings
-from qpcell.pipeline.outputs import output_paths
-from qpcell.pipeline.progress import Progress
-from qpcell.report.overlay import check_picture_path
-from qpcell.report.overlay import overlay as draw_overlay
-from qpcell.slides.locations import Location
-from qpcell.slides.opening import find_slides, open_slide, slide_name
+from qpcell.batches.commands import Answer, answer, file_suffix
+from qpcell.batches.jobs import Job, plan_jobs
+from qpcell.batches.records import Record, ResultsFolder
+from qpcell.destination import locked
+from qpcell.errors import InputError, OutputError, QpcellError, UsageError
+from qpcell.pipeline.options import PathLike, several
+from qpcell.pipeline.processes import CrashError, Processes, report_progress
+from qpcell.pipeline.progress import Progress, no_progress
+from qpcell.pipeline.stamps import stamp
+from qpcell.pipeline.workers import default_workers, in_order
+from qpcell.slides.locations import Location, explain, file_name, is_url, slide_name
+
+Display = Callable[[str], AbstractContextManager[Progress]]
+"""Shows the progress of the slide of that name."""
+
+# A file this small has too few tiles to keep the cores busy, so several run side by side.
+_SMALL_BYTES = 4e6
+_LEAST_SMALL_PER_PROCESS = 8
+_SUMMARY_INTERVAL_S = 10
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Outcome:
+    """What became of one slide. `error` is None if it succeeded."""
+
     name: str
     seconds: float
     headline: str = ""
+    rows: list[dict[str, Any]] = field(default_factory=list)
+    """Its values in summary.csv: the slide's first, then its regions'."""
     files: tuple[Path, ...] = ()
     error: QpcellError | None = None
+    skipped: bool = False
+    """Whether an earlier run had finished it."""
+
+
+def batch(
+    slides: Location | Iterable[Location], output: PathLike, command: str = "detect", **options: Any
+) -> list[Outcome]:
+    """Run `detect` or an assay on slides, folders, patterns or CSV sheets, and return an outcome for each slide.
+
+    The folder `output` gets each slide's files, summary.csv and index.html. A slide that fails, or crashes a decoder,
+    has its `error` set and does not stop the rest. The same call again does only what is left to do.
+    `options` are the command's own.
+    """
+    progress = options.pop("progress", None) or no_progress
+    return list(each_outcome(several(slides), Path(output), command, lambda _: nullcontext(progress), options))
 
 
 def each_outcome(
-    slides: Sequence[Location],
-    output: Path,
-    command: str,
-    display: Callable[[str], AbstractContextManager[Progress]],
-    options: dict[str, Any],
-) -> Iterator[Outcome]:
-    """Yield each slide's outcome as it finishes. A slide that fails does not stop the rest."""
-    found = find_slides(slides)
-    for option in ("regions", "objects"):
-        if len(found) > 1 and options.get(option) and not is_folder_of_objects(Path(options[option])):
-            raise UsageError(
-                f"One file of {option} cannot serve several slides. Give a folder with NAME.geojson for each."
-            )
-    if len(found) > 1 and options.get("overlay"):
-        raise UsageError("--overlay draws one slide. Run the slides one by one, or leave it out.")
-    for location, paths in zip(found, output_paths(found, output, options.get("formats", ())), strict=True):
-        start, name = time.perf_counter(), slide_name(location)
+    slides: Iterable[Location], output: Path, command: str, display: Display, options: dict[str, Any]
+) -> Generator[Outcome, None, None]:
+    """Yield each slide's outcome, in order, as soon as it is known."""
+    jobs = plan_jobs(command, slides, options)
+    if command == "detect" and file_suffix(output):
+        if len(jobs) > 1:
+            raise UsageError(f"{len(jobs)} slides cannot share the file {output}. Give -o a folder.")
+        for job in jobs:
+            yield _attempt(job, output, display, None)
+        return
+
+    folder = ResultsFolder(output, command, overwrite=bool(options.get("overwrite")))
+    folder.check(jobs)
+    yield from _Batch(jobs, folder, display, options).outcomes()
+
+
+class _Batch:
+    def __init__(self, jobs: list[Job], folder: ResultsFolder, display: Display, options: dict[str, Any]) -> None:
+        self._jobs, self._folder, self._display = jobs, folder, display
+        self._workers: int = options.get("workers") or default_workers()
+        # One slide has no others to protect, and a Dask client cannot leave its process.
+        self._isolated = len(jobs) > 1 and isinstance(options.get("scheduler") or "", str)
+        self._records = {
+            job.name: folder.finished(job, job.key()) or Record(name=job.name, command=job.command, status="not run")
+            for job in jobs
+        }
+
+    def outcomes(self) -> Iterator[Outcome]:
+        """The summary is kept up to date, so that a killed batch never looks complete."""
+        write_summary = partial(self._folder.write_summary, self._records.values())
+        sizes: list[int] = []
+        if len(self._jobs) > 1:
+            write_summary()
+        written = time.monotonic()
         try:
-            with display(name) as progress:
-                if command == "detect":
-                    headline, files = _detect(location, paths, progress=progress, **options)
-                else:
-                    result = getattr(import_module("qpcell"), command)(location, output, progress=progress, **options)
-                    headline, files = result.headline, result.files
-        except UsageError:
+            with closing(self._each()) as outcomes:
+                for outcome in outcomes:
+                    yield outcome
+                    if outcome.files and not outcome.skipped:
+                        self._warn_of_space(sizes, outcome)
+                    if time.monotonic() - written > _SUMMARY_INTERVAL_S:
+                        with suppress(OutputError):  # it is open in Excel, perhaps; the last attempt will say
+                            write_summary()
+                        written = time.monotonic()
+        except KeyboardInterrupt:
+            with suppress(OutputError):
+                write_summary()
             raise
-        except QpcellError as error:
-            yield Outcome(name, time.perf_counter() - start, error=error)
-        else:
-            yield Outcome(name, time.perf_counter() - start, headline, files)
+        write_summary()
+
+    def _each(self) -> Generator[Outcome, None, None]:
+        with Processes() if self._isolated else nullcontext() as processes:
+            for small, group in groupby(self._jobs, _is_small):
+                jobs = list(group)
+                lanes = min(self._workers, len(jobs) // _LEAST_SMALL_PER_PROCESS) if small and processes else 1
+                if lanes > 1:
+                    with Processes() as more:  # these end with the group, and leave their memory to large slides
+                        yield from in_order(partial(self._outcome, _unshown, more, workers=1), jobs, lanes)
+                else:
+                    yield from map(partial(self._outcome, self._display, processes), jobs)
+
+    def _outcome(self, display: Display, processes: Processes | None, job: Job, **changes: Any) -> Outcome:
+        folder = self._folder
+        with locked(folder.record_file(job.name)):
+            key = job.key()
+            if record := folder.finished(job, key):
+                self._records[job.name] = record
+                files = tuple(folder.path / name for name in record.files)
+                return Outcome(job.name, 0, record.headline, record.rows, files, skipped=True)
+            outcome = _attempt(job, folder.path, display, processes, **changes)
+            self._records[job.name] = record = Record(
+                name=job.name,
+                command=job.command,
+                status="failed" if outcome.error else "done",
+                source=job.source,
+                stamp=job.stamp,
+                key=key,
+                headline=outcome.headline,
+                rows=outcome.rows,
+                files={os.path.relpath(path, folder.path): stamp([path]) for path in outcome.files},
+                error=_without_folders(outcome.error, job, folder.path),
+            )
+            # A mistyped name, or a drive that is not plugged in, says nothing about the folder's results.
+            if is_url(job.slide) or os.path.lexists(job.slide):
+                with suppress(OutputError) if outcome.error else nullcontext():
+                    folder.save(record)
+        return outcome
+
+    def _warn_of_space(self, sizes: list[int], outcome: Outcome) -> None:
+        """Each slide checks its own space. This warns, after the first few, of a night that will not fit."""
+        if len(sizes) < 3:
+            sizes.append(sum(path.stat().st_size for path in outcome.files))
+            left = sum(record.status == "not run" for record in self._records.values())
+            needed, free = left * sum(sizes) / len(sizes), shutil.disk_usage(self._folder.path).free
+            if needed > free:
+                logger.warning(
+                    "The other %d slides may need %.1f GB, and %.1f GB is free. --format geojson.gz takes a quarter.",
+                    *(left, needed / 1e9, free / 1e9),
+                )
 
 
-def _detect(
-    location: Location, paths: list[Path], formats: Sequence[str] = (), overlay: Path | None = None, **options: Any
-) -> tuple[str, tuple[Path, ...]]:
-    with open_slide(location, **Settings(options).opening) as slide:  # type: ignore[arg-type]
-        if overlay:
-            check_picture_path(overlay, [*filter(None, [slide.path, options.get("regions")])])
-        cells = detect(slide, paths, **options | {"series": None})
-        if overlay:
-            draw_overlay(slide, cells, overlay)
-    return f"{len(cells):,} {'nuclei' if options.get('nuclei_only') else 'cells'}", (*paths, *filter(None, [overlay]))
+def _attempt(job: Job, output: Path, display: Display, processes: Processes | None, **changes: Any) -> Outcome:
+    start = time.perf_counter()
+    options = job.options | changes | ({} if job.name == slide_name(job.slide) else {"name": job.name})
+    try:
+        with display(job.name) as progress:
+            options["progress"] = report_progress if processes else progress
+            work: Callable[[], Answer] = partial(answer, job.command, job.slide, output, options)
+            result = processes.call(work, progress) if processes else work()
+    except CrashError as error:
+        failure: QpcellError = InputError(f"Cannot finish {file_name(job.slide)}. {error}")
+    except QpcellError as error:
+        if isinstance(error, UsageError) and not job.has_own_options:
+            raise
+        failure = error
+    except Exception as error:
+        if processes is None and not isinstance(error, MemoryError):
+            raise
+        failure = InputError(f"Cannot finish {file_name(job.slide)}: {explain(error)}.")
+    else:
+        return Outcome(job.name, time.perf_counter() - start, result.headline, result.rows, result.files)
+    return Outcome(job.name, time.perf_counter() - start, error=failure)
+
+
+def _is_small(job: Job) -> bool:
+    return os.path.isfile(job.slide) and Path(job.slide).stat().st_size < _SMALL_BYTES  # noqa: PTH113
+
+
+def _unshown(name: str) -> AbstractContextManager[Progress]:
+    return nullcontext(no_progress)
+
+
+def _without_folders(error: QpcellError | None, job: Job, output: Path) -> str:
+    """Results are passed on to others, so they hold no full paths."""
+    paths = [Path(each) for each in (job.slide, output, *job.options.values()) if isinstance(each, str | os.PathLike)]
+    folders = {str(each.parent) for path in paths for each in (path, path.absolute()) if len(each.parts) > 2}
+    text = str(error or "")
+    for folder in sorted(folders, key=len, reverse=True):
+        text = text.replace(folder + os.sep, "")
+    return text

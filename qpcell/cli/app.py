@@ -16,6 +16,8 @@ COMMANDS = (
     "demo",
     "info",
     "detect",
+    "her2",
+    "qc",
     "objects",
     "evaluate",
     "compare",
@@ -24,6 +26,7 @@ COMMANDS = (
     "train",
     "models",
     "groovy",
+    "doctor",
 )
 """Each is a function of that name, or a group called `app`, in the module of that name."""
 

@@ -57,17 +57,30 @@ StainVectors = Annotated[
 TileSize = Annotated[
     int | None, Option("--tile-size", metavar="PX", help="Side of a tile. Does not change the cells. Default: 1024.")
 ]
-Workers = Annotated[int | None, Option(metavar="N", help="Tiles processed at once. Default: one per core.")]
-Device = Annotated[Literal["auto", "cpu", "cuda"] | None, Option(help="Where the network runs. Default: auto.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that qpcell did not write.")]
+Workers = Annotated[
+    int | None, Option(metavar="N", help="Tiles processed at once. Default: one per core, as far as memory allows.")
+]
+Device = Annotated[
+    Literal["auto", "cpu", "cuda", "coreml", "directml", "openvino"] | None,
+    Option(help="Where the network runs. Default: auto, which is CUDA if it works and otherwise the CPU."),
+]
+Scheduler = Annotated[
+    str | None,
+    Option(
+        metavar="ADDRESS",
+        help="A Dask scheduler to run the tiles on; or 'threads' or 'processes'. Default: chosen by the workers.",
+    ),
+]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace files that qpcell did not write, or that were edited.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
-Slides = Annotated[list[str], Argument(metavar="SLIDE...", help="Slide files, or folders of them.")]
+Slides = Annotated[list[str], Argument(metavar="SLIDE...", help="Slide files, folders, patterns, or a CSV sheet.")]
 Formats = Annotated[
     list[str] | None,
     Option("--format", metavar="FORMAT", help="geojson (default), geojson.gz, parquet or csv. Repeatable."),
 ]
 ResultsFolder = Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder for the results.")]
+KeepPoorQuality = Annotated[bool, Option("--keep-poor-quality", help="Also score the tissue that 'qpcell qc' rejects.")]
 CorrectedObjects = Annotated[
     Path | None,
     Option("--objects", metavar="FILE|FOLDER", help="Score objects that you corrected, with no new detection."),
@@ -98,6 +111,7 @@ PIPELINE: dict[str, Any] = {
     "tile_size_px": TileSize,
     "workers": Workers,
     "device": Device,
+    "scheduler": Scheduler,
 }
 """The command-line form of `qpcell.Options`."""
 

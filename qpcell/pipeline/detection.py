@@ -17,14 +17,15 @@ def detect(slide: SlideSource, output: PathLike | Sequence[PathLike] = (), **opt
     The `Options` are those of `qpcell detect`. The stain, nuclear channel, model and scale are worked out unless
     given, and recorded in the result's `provenance`. The cells stay on disk for as long as the result lives.
     Naming an `output` file, or several, is faster than calling `write` afterwards: it fills while tiles still run.
+    It also lets the same call go on from its last tiles after an interruption.
     """
     outputs = [Path(each) for each in several(output)]
     for path in outputs:
         format_of(path)
     with Run.opened("detect", slide, Settings(options)) as run:
         run.check_outputs(outputs)
-        cells = run.over_tiles(run.find_cells, *((outputs[0].parent, outputs[0]) if outputs else ()))
+        cells = run.over_tiles(run.find_cells, stream_to=outputs[0] if outputs else None)
         run.warn_if_empty(cells)
-    for path in outputs[1:]:
-        cells.write(path)
+        for path in outputs[1:]:
+            cells.write(path)
     return cells

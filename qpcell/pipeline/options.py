@@ -1,20 +1,24 @@
 """The options that `detect`, the assays and `batch` share, and their checks."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal, TypedDict, get_args
 
 from qpcell.detectors.detector import Stain
-from qpcell.detectors.onnx.session import Device
+from qpcell.detectors.onnx.session import Device, check_device
 from qpcell.errors import UsageError
 from qpcell.measure.schemes import SCHEMES
 from qpcell.objects.reading import ObjectSource
 from qpcell.pipeline.progress import Progress, no_progress
 from qpcell.pipeline.workers import default_workers
+from qpcell.slides.calibration import given_pixel_size
 from qpcell.stains.deconvolution import Stains
 
 PathLike = str | os.PathLike[str]
+
+NOT_IN_FILE_NAMES = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^\.')
 
 
 class MeasureOptions(TypedDict, total=False):
@@ -47,8 +51,12 @@ class Options(MeasureOptions, total=False):
     """Measure the slide's own pixels, not those of the working scale."""
     tile_size_px: int | None
     device: Device | None
+    scheduler: Any
+    """What runs the tiles: "threads", "processes", the address of a Dask scheduler, or a Dask client."""
+    name: str | None
+    """What the results call the slide, in place of its file's name."""
     overwrite: bool | None
-    """Replace files that qpcell did not write."""
+    """Replace files that qpcell did not write, or that have been edited."""
     progress: Progress | None
 
 
@@ -73,11 +81,20 @@ class Settings:
         self.stains = _stains(given.get("stain_vectors"))
         self.full_resolution: bool = given.get("full_resolution", False)
         self.tile_size_px = int(_within(given.get("tile_size_px", 1024), 64, 4096, "The tile size"))
-        self.workers = int(_within(given.get("workers", default_workers()), 1, 256, "The number of workers"))
-        self.device: Device = _among(given.get("device", "auto"), get_args(Device), "device")
+        workers = given["workers"] if "workers" in given else default_workers(self.tile_size_px)
+        self.workers = int(_within(workers, 1, 256, "The number of workers"))
+        self.device: Device = check_device(given.get("device", "auto"))
+        self.scheduler: Any = given.get("scheduler")
+        self.name: str | None = given.get("name")
         self.overwrite: bool = given.get("overwrite", False)
         self.progress: Progress = given.get("progress", no_progress)
 
+        if "pixel_size_um" in given:
+            given_pixel_size(given["pixel_size_um"])
+        if self.name is not None and (NOT_IN_FILE_NAMES.search(self.name) or not 0 < len(self.name) <= 200):
+            raise UsageError(f"{self.name!r} cannot name a file. Use up to 200 letters, digits, spaces and dashes.")
+        if isinstance(self.scheduler, str) and not re.fullmatch("threads|processes|.+:.+", self.scheduler):
+            raise UsageError(f'"{self.scheduler}" is no scheduler. Give threads, processes or tcp://HOST:PORT.')
         if self.regions is None and (self.region_classes or self.exclude_classes):
             raise UsageError("Classes of regions need regions. Add --regions.")
         if self.channel is not None and self.stain not in (None, "fluorescence"):

@@ -1,44 +1,43 @@
-"""Where each slide's results go."""
+"""Which files a run may replace."""
 
-from collections.abc import Iterable, Sequence
+import gzip
+import re
+import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
-from qpcell.destination import check_destination
-from qpcell.errors import InputError, OutputError, UsageError
-from qpcell.objects.formats.registry import WRITERS, format_of, suffix_of
-from qpcell.objects.reading import read_objects
-from qpcell.slides.locations import Location, file_name, slide_name
+from qpcell.destination import check_destination, is_untouched
+from qpcell.errors import OutputError
+
+_HEAD_BYTES = 1 << 16
+_PROVENANCE = re.compile(rb'\{"type":"FeatureCollection","qpcell":\{.*?"command":"([\w -]+)".*')
 
 
-def output_paths(slides: Sequence[Location], out: Path, formats: Sequence[str]) -> list[list[Path]]:
-    """Return each slide's files. `out` is a file if its suffix names a format, else a folder."""
-    suffixes = [suffix_of(each) for each in dict.fromkeys(formats)]
-    known = [suffix for _, each in WRITERS.values() for suffix in each if out.name.lower().endswith(suffix)]
-    if known and not out.is_dir():
-        if len(slides) > 1:
-            raise UsageError(f"{len(slides)} slides cannot share the file {out}. Give -o a folder.")
-        others = (suffix for suffix in suffixes if suffix != suffix_of(format_of(out)))
-        return [[out, *(out.with_name(out.name[: -len(known[0])] + suffix) for suffix in others)]]
-
-    seen: dict[str, Location] = {}
-    for slide in slides:
-        if (other := seen.setdefault(slide_name(slide).casefold(), slide)) is not slide:
-            raise UsageError(
-                f"{file_name(other)} and {file_name(slide)} would share one output name. Use separate folders."
-            )
-    return [[out / f"{slide_name(slide)}{suffix}" for suffix in suffixes or [".geojson"]] for slide in slides]
-
-
-def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool) -> None:
-    """Fail before any work if the file cannot be written, or would replace someone's annotations."""
-    is_geojson = path.name.lower().endswith((".geojson", ".geojson.gz"))
+def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool, command: str | None = None) -> None:
+    """Fail before any work if the file cannot be written, or is anything but an unedited result of `command`."""
     check_destination(path, inputs)
-    if is_geojson and not overwrite and path.exists() and path.stat().st_size and not _is_ours(path):
-        raise OutputError(f"{path} exists, and qpcell did not write it. Choose another output, or give --overwrite.")
+    if overwrite or not path.exists() or not path.stat().st_size:
+        return
+    remedy = "Move it, choose another output, or give --overwrite."
+    if is_edited(path):
+        raise OutputError(f"{path} exists, and qpcell did not write it or it has been edited since. {remedy}")
+    if command and _is_geojson(path) and (maker := command_behind(path)) != command:
+        raise OutputError(f"{path} is a result of 'qpcell {maker}'. {remedy}")
 
 
-def _is_ours(path: Path) -> bool:
+def is_edited(path: Path) -> bool:
+    return not is_untouched(path) or (_is_geojson(path) and command_behind(path) is None)
+
+
+def command_behind(path: Path) -> str | None:
+    """Return the command that made a GeoJSON file, unless `qpcell objects` has changed its objects since."""
     try:
-        return "command" in read_objects(path).provenance
-    except InputError:
-        return False
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            found = _PROVENANCE.match(file.readline(_HEAD_BYTES))
+    except (OSError, EOFError, zlib.error):
+        return None
+    return found[1].decode() if found and b'"steps":[{"operation"' not in found[0] else None
+
+
+def _is_geojson(path: Path) -> bool:
+    return path.name.lower().endswith((".geojson", ".geojson.gz"))

@@ -1,35 +1,36 @@
 """One slide on its way through the pipeline. `detect` and every assay take this same way."""
 
 import logging
-from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import closing, contextmanager
+import secrets
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from qpcell.destination import check_destination, locked
 from qpcell.detectors.catalogue import load_model
 from qpcell.objects.collection import Objects
 from qpcell.objects.regions import Regions
-from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.appearance import Appearance
 from qpcell.pipeline.ids import run_key
 from qpcell.pipeline.measuring import Measurer
 from qpcell.pipeline.options import Settings
 from qpcell.pipeline.outputs import check_output
 from qpcell.pipeline.plan import Box, plan_tiles
+from qpcell.pipeline.stamps import slide_stamp
 from qpcell.pipeline.store import TileStore
 from qpcell.pipeline.survey import Survey
 from qpcell.pipeline.tile import CellFinder
-from qpcell.pipeline.workers import in_order
+from qpcell.pipeline.tiling import TileTask, Tiling
 from qpcell.slides.opening import SlideSource, open_slide
 from qpcell.slides.slide import Slide
 from qpcell.version import __version__
 
-FORMAT_VERSION = 1
+__all__ = ["Run", "TileTask"]
 
-TileTask = Callable[[Box], ObjectTable]
-"""Returns the objects that a tile's core owns. It runs on any thread and needs nothing from other tiles."""
+FORMAT_VERSION = 1
 
 logger = logging.getLogger(__name__)
 
@@ -39,6 +40,9 @@ class Run:
 
     def __init__(self, command: str, slide: Slide, settings: Settings) -> None:
         self.command, self.slide, self.settings = command, slide, settings
+        self._outputs: list[Path] = []
+        self._stores: list[TileStore] = []
+        self._held = ExitStack()
         self.model = None if settings.model is None else load_model(settings.model, settings.device)
         self.regions: Regions | None = None
         if settings.regions is not None:
@@ -50,11 +54,20 @@ class Run:
     @contextmanager
     def opened(cls, command: str, source: SlideSource, settings: Settings) -> Iterator["Run"]:
         with open_slide(source, **settings.opening) as slide:
-            yield cls(command, slide, settings)
+            slide.name = settings.name or slide.name
+            run = cls(command, slide, settings)
+            with run._held:
+                yield run
+                for store in run._stores:
+                    store.make_temporary()
 
     def check_outputs(self, paths: Sequence[Path]) -> None:
-        for path in paths:
-            check_output(path, self.inputs, overwrite=self.settings.overwrite)
+        """Claim the files that the run will write. Its tiles are kept beside the first until the run has succeeded."""
+        self._outputs += paths
+        for path in sorted(set(paths)):
+            check_destination(path, self.inputs)
+            self._held.enter_context(locked(path))
+            check_output(path, self.inputs, overwrite=self.settings.overwrite, command=self.command)
 
     @cached_property
     def appearance(self) -> Appearance:
@@ -93,19 +106,19 @@ class Run:
     def over_tiles(self, task: TileTask, folder: Path | None = None, stream_to: Path | None = None) -> Objects:
         """Run a task on every tile that has tissue in the regions, and return what it found.
 
-        The objects are stored in `folder`, or else a temporary one, for as long as the result lives.
+        The objects stay on disk for as long as the result lives: beside the outputs or, with none, in `folder` or a
+        temporary one. Tiles that an unfinished run left for the same outputs, slide and provenance are not run again.
         `stream_to` is written while the tiles still run.
         """
-        store = TileStore(folder)
-        try:
-            with closing(self._tables(task, store)) as tables:
-                if stream_to is not None:
-                    Objects(lambda: tables, self.provenance).write(stream_to)
-                deque(tables, maxlen=0)
-        except BaseException:
-            store.discard()
-            raise
-        return Objects(store.tables, self.provenance, len(store), self.inputs)
+        cores = plan_tiles(self.survey, self.regions, self.settings.tile_size_px)
+        if self._outputs:
+            store = TileStore.resumable(self._outputs[0], len(self._stores), self._resume_key(cores))
+            self._stores.append(store)
+            self._held.callback(store.discard_if_empty)
+        else:
+            store = TileStore.temporary(folder)
+        count = Tiling(task, cores, store, self.survey, self.settings).run(stream_to, self.provenance)
+        return Objects(lambda: map(store.table, range(len(cores))), self.provenance, count, self.inputs)
 
     def warn_if_empty(self, cells: Objects) -> None:
         if len(cells):
@@ -115,21 +128,16 @@ class Run:
         else:
             logger.warning("%s: found no tissue.", self.slide.name)
 
-    def _tables(self, task: TileTask, store: TileStore) -> Generator[ObjectTable, None, None]:
-        cores = plan_tiles(self.survey, self.regions, self.settings.tile_size_px)
-
-        def finish(tile: int) -> ObjectTable:
-            table = task(cores[tile])
-            store.put(tile, table)
-            return table
-
-        done, total = 0, sum(core.area for core in cores)
-        self.settings.progress("Detecting", 0)
-        with closing(in_order(finish, range(len(cores)), self.settings.workers)) as tables:
-            for core, table in zip(cores, tables, strict=True):
-                yield table
-                done += core.area
-                self.settings.progress("Detecting", done / total)
+    def _resume_key(self, cores: list[Box]) -> str:
+        slide = self.slide
+        if slide.path is not None:
+            pixels: Any = slide_stamp(slide.path)
+        elif isinstance(slide.source, str):
+            pixels = slide.source, zlib.crc32(self.appearance.overview.pixels.data)
+        else:  # nothing cheap tells one array from another
+            pixels = secrets.token_hex()
+        decisive = self.provenance, pixels, cores, self.regions and self.regions.names
+        return run_key(repr(decisive)).hex()
 
     @cached_property
     def _slide_facts(self) -> dict[str, Any]:

@@ -1,5 +1,7 @@
 """What a folder stands for: one slide, or the slides in it."""
 
+import glob
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -11,7 +13,7 @@ ZARR_MARKERS = ("zarr.json", ".zgroup", ".zattrs", ".zarray")
 
 
 def find_slides(paths: Iterable[Location]) -> list[Path | str]:
-    """Replace each folder of slides by its slides, sorted. Everything else passes through, URLs as text.
+    """Replace each folder or pattern by its slides, sorted. Everything else passes through, URLs as text.
 
     A Zarr store, a DICOM series and a MIRAX pair are one slide each. Folders are not searched below their own level.
     """
@@ -20,6 +22,8 @@ def find_slides(paths: Iterable[Location]) -> list[Path | str]:
         path = Path(location)
         if is_url(location):
             slides.append(str(location))
+        elif not os.path.lexists(path) and (matches := _matching(path)):  # Windows shells leave patterns to us
+            slides += find_slides(matches)
         elif not path.is_dir() or is_zarr(path) or mirax_file(path):
             slides.append(path)
         elif found := _slides_in(path):
@@ -27,6 +31,15 @@ def find_slides(paths: Iterable[Location]) -> list[Path | str]:
         else:
             raise InputError(f"The folder {file_name(path)} holds no slides.")
     return slides
+
+
+def files_of(slide: Path) -> list[Path]:
+    """Every file that holds a part of a slide."""
+    if slide.suffix.lower() == ".mrxs":
+        return [slide, *files_of(slide.with_suffix(""))]
+    if slide.is_dir():
+        return sorted(Path(folder, name) for folder, _, names in os.walk(slide) for name in names if name[0] != ".")
+    return dicom_files(slide.parent) if _starts_as_dicom(slide) else [slide]
 
 
 def is_zarr(folder: Path) -> bool:
@@ -45,6 +58,11 @@ def dicom_files(folder: Path) -> list[Path]:
     """DICOM files often have no suffix, or a UID's last number in its place."""
     named = (path for path in _visible(folder) if path.suffix.lower() == ".dcm" or not has_slide_suffix(path))
     return [path for path in named if path.is_file() and (path.suffix.lower() == ".dcm" or _starts_as_dicom(path))]
+
+
+def _matching(pattern: Path) -> list[Path]:
+    found = sorted(map(Path, glob.glob(str(pattern), recursive=True)))  # noqa: PTH207 (pathlib takes no absolute pattern)
+    return [path for path in found if has_slide_suffix(path) or (path.is_dir() and "**" not in pattern.parts)]
 
 
 def _starts_as_dicom(path: Path) -> bool:

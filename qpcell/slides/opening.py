@@ -59,7 +59,7 @@ def open_slide(
         with ExitStack() as on_failure:
             reader, name, path = _open_reader(source, selection)
             on_failure.callback(reader.close)
-            slide = Slide(reader, name, path)
+            slide = Slide(reader, name, path, path.absolute() if path else source)  # type: ignore[arg-type]
             on_failure.pop_all()
     except (MissingExtraError, OutputError):
         raise

@@ -1,6 +1,5 @@
 """An open slide, whatever its format."""
 
-import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -38,17 +37,18 @@ class Slide:
     origin lies in the scanner's own frame. `is_rgb` says that the channels are red, green and blue, not whether the
     image is brightfield. `pixel_size_xy_um` is None unless it was given, or is tagged and believable.
     `offset_from_centre_nm` is where the middle of a Hamamatsu scan lies from the middle of the glass.
+    A slide pickles as its `source`, and is opened again where it is unpickled.
     `tile_size_px` and `channels_stored_together` give the pieces in which full resolution is decoded.
     """
 
-    def __init__(self, reader: Reader, name: str, path: Path | None = None) -> None:
+    def __init__(self, reader: Reader, name: str, path: Path | None, source: Path | str | np.ndarray) -> None:
         header = reader.header
         _check_limits(header)
         self._reader, self._header = reader, header
         # However large the tiles, those that meet at a corner must fit, or each would be decoded again and again.
         self._cache = TileCache(max(_CACHE_BYTES, min(8 * _tile_bytes(header), 2 * MAX_TILE_BYTES)))
         self._owns_reader = True
-        self.name, self.path = name, path
+        self.name, self.path, self.source = name, path, source
         self.width, self.height = header.level_sizes[0]
         downsamples = header.downsamples or [_downsample(header.level_sizes[0], size) for size in header.level_sizes]
         self.levels = tuple(Level(*size, *scale) for size, scale in zip(header.level_sizes, downsamples, strict=True))
@@ -124,7 +124,8 @@ class Slide:
 
     def borrow(self, pixel_size_um: PixelSize | None = None) -> Self:
         """The same slide, optionally with another pixel size. Closing it leaves this one open."""
-        borrowed = copy.copy(self)
+        borrowed = object.__new__(type(self))
+        vars(borrowed).update(vars(self))
         borrowed._owns_reader = False
         borrowed.pixel_size_xy_um = pixel_size_um or self.pixel_size_xy_um
         return borrowed
@@ -133,6 +134,12 @@ class Slide:
         if self._owns_reader:
             self._cache.clear()
             self._reader.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        from qpcell.slides.opening import open_slide
+
+        reopen = partial(open_slide, self.source, series=self.series, z=self.z, t=self.t)
+        return reopen, (), {"name": self.name, "pixel_size_xy_um": self.pixel_size_xy_um}
 
     def __enter__(self) -> Self:
         return self

@@ -18,6 +18,9 @@ class TileCache:
         self._pending: dict[Hashable, Future[np.ndarray]] = {}
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type, tuple[int]]:
+        return TileCache, (self._limit_bytes,)
+
     def get(self, key: Hashable, make: Callable[[], np.ndarray]) -> np.ndarray:
         with self._lock:
             if key in self._tiles:

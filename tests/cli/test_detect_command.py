@@ -101,7 +101,7 @@ def test_ctrl_c_stops_cleanly_and_leaves_no_result(tmp_path):
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     ) as process:
-        while process.poll() is None and not list(tmp_path.glob("out/*.partial")):
+        while process.poll() is None and not list(tmp_path.glob("out/*/*.tile")):
             time.sleep(0.01)
         process.send_signal(signal.SIGINT)
         stderr = process.communicate()[1]

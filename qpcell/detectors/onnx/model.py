@@ -25,7 +25,7 @@ class OnnxModel:
     """Runs the file as its card says or, if it has none, as the side file does."""
 
     def __init__(self, path: Path, device: Device = "auto", threshold: float | None = None) -> None:
-        self._file_name = path.name
+        self._file_name, self._arguments = path.name, (path.absolute(), device, threshold)
         try:
             self._sha256 = _digest(path)
         except OSError as error:
@@ -49,6 +49,10 @@ class OnnxModel:
         side = (_TRIAL_PX // card.stride_px | 1) * card.stride_px
         height, width = self._input.size_px or (side, side + 2 * card.stride_px)
         self._candidates(self._input, np.full((height, width, 1), 255 * (card.input == "rgb"), np.uint8))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Another process starts a session of its own."""
+        return OnnxModel, self._arguments
 
     def describe(self) -> dict[str, Any]:
         description = {"name": self.card.name, "sha256": self._sha256, "threshold": self.card.threshold}

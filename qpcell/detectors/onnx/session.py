@@ -1,43 +1,85 @@
 """Starting ONNX Runtime on the device that was asked for."""
 
-import logging
+import io
+import warnings
+from contextlib import redirect_stdout
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import onnxruntime
 
 from qpcell.errors import InputError, UsageError
 
-Device = Literal["auto", "cpu", "cuda"]
+Device = Literal["auto", "cpu", "cuda", "coreml", "directml", "openvino"]
 
-_CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
-_GPU_ROUTE = 'pip uninstall -y onnxruntime onnxruntime-gpu, then pip install "onnxruntime-gpu[cuda,cudnn]"'
+_CPU = "CPUExecutionProvider"
+_REPLACE = "pip uninstall -y onnxruntime onnxruntime-gpu, then pip install"
+ACCELERATORS: dict[str, tuple[str, str, str]] = {
+    "cuda": ("CUDA", "CUDAExecutionProvider", f'an NVIDIA GPU and driver: {_REPLACE} "onnxruntime-gpu[cuda,cudnn]"'),
+    "coreml": ("CoreML", "CoreMLExecutionProvider", "macOS: pip install onnxruntime"),
+    "directml": ("DirectML", "DmlExecutionProvider", f"Windows: {_REPLACE} onnxruntime-directml"),
+    "openvino": ("OpenVINO", "OpenVINOExecutionProvider", f"an Intel processor: {_REPLACE} onnxruntime-openvino"),
+}
+"""Device: its name, its provider, and what it takes."""
 
-logger = logging.getLogger(__name__)
+# Windows at the tissue's edge come in many shapes, and a search for the best convolution would start again for each.
+# Full precision keeps the cells those that the CPU finds.
+_PROVIDER_OPTIONS = {"cuda": {"cudnn_conv_algo_search": "HEURISTIC", "use_tf32": "0"}}
+
+accelerators_in_use: set[str] = set()
+"""The names of those on which this process has started a session."""
+
+
+def check_device(device: Device) -> Device:
+    """Refuse a device for which ONNX Runtime was not built. Whether it starts shows only with a model."""
+    if device not in get_args(Device):
+        raise UsageError(f'"{device}" is no choice for device. Choose from: {", ".join(get_args(Device))}.')
+    if device in ACCELERATORS and not is_installed(device):
+        raise _unavailable(device)
+    return device
+
+
+def is_installed(device: str) -> bool:
+    return ACCELERATORS[device][1] in onnxruntime.get_available_providers()
 
 
 def start_session(model: bytes | Path, name: str, device: Device) -> onnxruntime.InferenceSession:
     """Return a session that runs in the calling thread only, so that tiles can share it and are the parallel unit."""
-    if device not in ("auto", "cpu", "cuda"):
-        raise UsageError(f'The device is "{device}", but must be auto, cpu or cuda.')
-    try_cuda = device != "cpu" and _CUDA in onnxruntime.get_available_providers()
-    if try_cuda:
-        onnxruntime.preload_dlls()
+    wanted = "cuda" if check_device(device) == "auto" and is_installed("cuda") else device
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.enable_mem_pattern = False  # it would keep a plan, and its memory, for every shape of window
     options.log_severity_level = 4  # failures arrive as exceptions
     onnxruntime.disable_telemetry_events()
     try:
-        session = onnxruntime.InferenceSession(model, options, providers=[_CUDA, _CPU] if try_cuda else [_CPU])
+        if wanted not in ACCELERATORS:
+            return onnxruntime.InferenceSession(model, options, providers=[_CPU])
+        session = _accelerated(model, options, wanted)
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise InputError(f"{name} cannot be loaded as an ONNX model: {one_line(error)}") from error
-    if _CUDA in session.get_providers():
-        logger.info("Running %s on the GPU.", name)
-    elif device == "cuda":
-        raise UsageError(f"CUDA is not available. Use --device cpu or, with an NVIDIA GPU and driver: {_GPU_ROUTE}")
+    if ACCELERATORS[wanted][1] in session.get_providers():
+        accelerators_in_use.add(ACCELERATORS[wanted][0])
+    elif device != "auto":
+        raise _unavailable(device)
     return session
 
 
 def one_line(error: Exception) -> str:
     return " ".join(str(error).split())
+
+
+def _accelerated(model: bytes | Path, options: onnxruntime.SessionOptions, device: str) -> onnxruntime.InferenceSession:
+    """Where the provider does not start, ONNX Runtime falls back to the CPU, and prints a page about it."""
+    onnxruntime.set_default_logger_severity(4)
+    with redirect_stdout(io.StringIO()), warnings.catch_warnings(action="ignore"):
+        if device == "cuda":
+            onnxruntime.preload_dlls()
+        providers = [(ACCELERATORS[device][1], _PROVIDER_OPTIONS.get(device, {})), _CPU]
+        session = onnxruntime.InferenceSession(model, options, providers=providers)
+    session.disable_fallback()  # a GPU that fails on a tile is an error, not a slow night
+    return session
+
+
+def _unavailable(device: str) -> UsageError:
+    name, _, needs = ACCELERATORS[device]
+    return UsageError(f"{name} is not available. Use --device cpu or, with {needs}")

@@ -22,6 +22,8 @@ from qpcell.objects.validity import importable
 
 logger = logging.getLogger(__name__)
 
+ENDING = b"\n]}\n"
+
 _ROWS_AT_ONCE = 1000  # the pieces stay in the processor's cache, and other threads get their turn
 
 
@@ -37,23 +39,37 @@ def write_gzip(objects: Objects, path: Path) -> None:
 
 def chunks(objects: Objects) -> Iterator[bytes]:
     """Yield the file, piece by piece."""
-    provenance = _members({"qpcell": objects.provenance or None})
-    yield b'{"type":"FeatureCollection"%b,"features":[' % provenance
+    yield opening(objects.provenance)
     repaired = lost = 0
     first = True
     for table in objects.batches():
-        outlines = importable(table.geometry)
-        nuclei = importable(table.nucleus or Geometries.missing(len(table)))
-        repaired += int(outlines.repaired.sum() + nuclei.repaired.sum())
-        lost += int(outlines.lost.sum() + nuclei.lost.sum())
-        for text in _texts(replace(table, geometry=outlines.geometries, nucleus=nuclei.geometries)):
+        table, faults = _importable(table)
+        repaired, lost = repaired + faults[0], lost + faults[1]
+        for text in _texts(table):
             yield text[1:] if first else text
             first = False
-    yield b"\n]}\n"
+    yield ENDING
     if repaired:
         logger.warning("Repaired %d invalid outline(s), which QuPath would have refused or changed.", repaired)
     if lost:
         logger.warning("%d outline(s) enclosed no area and were written empty.", lost)
+
+
+def opening(provenance: dict[str, Any]) -> bytes:
+    return b'{"type":"FeatureCollection"%b,"features":[' % _members({"qpcell": provenance or None})
+
+
+def feature_texts(table: ObjectTable) -> list[bytes]:
+    """Return what stands for a table between `opening` and `ENDING`. A file's first text loses its first byte."""
+    return list(_texts(_importable(table)[0])) if len(table) else []
+
+
+def _importable(table: ObjectTable) -> tuple[ObjectTable, tuple[int, int]]:
+    """Also return how many outlines were repaired, and how many lost."""
+    outlines = importable(table.geometry)
+    nuclei = importable(table.nucleus or Geometries.missing(len(table)))
+    faults = int(outlines.repaired.sum() + nuclei.repaired.sum()), int(outlines.lost.sum() + nuclei.lost.sum())
+    return replace(table, geometry=outlines.geometries, nucleus=nuclei.geometries), faults
 
 
 def _texts(table: ObjectTable) -> Iterator[bytes]:

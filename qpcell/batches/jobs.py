@@ -1,0 +1,141 @@
+"""From what the user named to a list of slides, each with its options and a name that no other has."""
+
+import os
+import re
+import secrets
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from pathlib import Path
+from typing import Any
+
+from qpcell.batches.commands import option_types
+from qpcell.detectors.catalogue import BUNDLED, CLASSICAL, MODELS_FOLDER
+from qpcell.detectors.spec import Spec
+from qpcell.errors import QpcellError, UsageError
+from qpcell.objects.regions import file_named, is_folder_of_objects
+from qpcell.pipeline.ids import run_key
+from qpcell.pipeline.options import NOT_IN_FILE_NAMES, Options, Settings
+from qpcell.pipeline.stamps import slide_stamp, stamp
+from qpcell.slides.folders import files_of, find_slides
+from qpcell.slides.locations import Location, file_name, is_url, slide_name
+from qpcell.stains.deconvolution import Stains
+from qpcell.version import __version__
+
+_OBJECT_OPTIONS = ("regions", "objects")
+_NOT_DECISIVE = {"workers", "scheduler", "device", "overwrite", "progress"}
+_RESERVED_NAMES = ("summary", "index")
+
+
+@dataclass(frozen=True)
+class Job:
+    command: str
+    slide: Location
+    options: dict[str, Any]
+    has_own_options: bool
+    """Whether a sheet gave some, so that a wrong one is this slide's fault alone."""
+    name: str = ""
+
+    @cached_property
+    def source(self) -> str:
+        """Stands for where the slide is, without giving that away. A signed URL's query changes from day to day."""
+        place = str(self.slide).partition("?")[0] if is_url(self.slide) else os.path.realpath(self.slide)
+        return run_key(ascii(place)).hex()
+
+    @cached_property
+    def stamp(self) -> str:
+        return self.source if is_url(self.slide) else slide_stamp(Path(self.slide))
+
+    def key(self) -> str:
+        """Condense all that decides the result, without opening the slide."""
+        given = {name: value for name, value in self.options.items() if name not in _NOT_DECISIVE}
+        options = {name: self._decisive(name, value) for name, value in sorted(given.items())}
+        return run_key(ascii([__version__, _bundled_models(), self.command, self.stamp, options])).hex()
+
+    def _decisive(self, option: str, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._decisive(option, each) for each in value]
+        if isinstance(value, int | float):
+            return float(value)
+        if isinstance(value, dict):
+            return {name: self._decisive(option, each) for name, each in value.items()}
+        if not isinstance(value, str | os.PathLike):
+            # Objects in memory cannot be compared with those of an earlier run.
+            return value if value is None or isinstance(value, Stains) else secrets.token_hex()
+        texts = [os.fspath(value)]
+        with suppress(QpcellError, OSError):  # the run itself will say what is wrong
+            if option == "model" and isinstance(value, str):
+                texts = [member.name for member in Spec.parse(value, [*BUNDLED, *CLASSICAL]).members]
+            if option in _OBJECT_OPTIONS:
+                path = Path(value)
+                return stamp(files_of(file_named(path, self.name) if is_folder_of_objects(path) else path))
+        files = [Path(text) for text in filter(os.path.isfile, texts)]
+        networks = [path for path in files if path.suffix.lower() == ".onnx"]
+        files += [beside for path in networks for beside in (path.with_suffix(".json"), Path(f"{path}.data"))]
+        return stamp(files), None if os.path.isfile(value) else value  # noqa: PTH113 (it takes any text calmly)
+
+
+def plan_jobs(command: str, inputs: Iterable[Location], options: dict[str, Any]) -> list[Job]:
+    """Expand sheets, folders and patterns, and refuse options that are wrong for every slide."""
+    types = option_types(command)
+    if unknown := options.keys() - types.keys():
+        raise UsageError(f'There is no option "{min(unknown)}". See help(qpcell.{command}).')
+    options = {name: value for name, value in options.items() if value is not None and value != ()}
+    found: dict[Any, Job] = {}
+    for location in inputs:
+        entries: list[tuple[Location, dict[str, Any]]] = [(location, {})]
+        if not is_url(location) and Path(location).suffix.lower() in (".csv", ".tsv"):
+            from qpcell.batches.sheet import read_sheet
+
+            entries = read_sheet(Path(location), types)
+        for entry, own in entries:
+            for slide in find_slides([entry]):
+                job = Job(command, slide, options | own, bool(own))
+                found.setdefault((job.source, repr(own)), job)
+    jobs = list(found.values())
+
+    if plain := [job for job in jobs if not job.has_own_options]:
+        shared: Any = {name: value for name, value in plain[0].options.items() if name in Options.__optional_keys__}
+        Settings(shared)
+    for option in _OBJECT_OPTIONS:
+        value = options.get(option)
+        is_folder = isinstance(value, str | os.PathLike) and is_folder_of_objects(Path(value))
+        if value is not None and not is_folder and sum(job.options[option] is value for job in jobs) > 1:
+            raise UsageError(
+                f"One file of {option} cannot serve several slides. Give a folder with NAME.geojson for each."
+            )
+    if len(jobs) > 1 and "overlay" in options:
+        raise UsageError("--overlay draws one slide. Run the slides one by one, or leave it out.")
+    return [replace(job, name=name) for job, name in zip(jobs, _distinct_names(jobs), strict=True)]
+
+
+def _distinct_names(jobs: list[Job]) -> list[str]:
+    """Names that clash get their folder, then their suffix, and at last a number. Case does not tell them apart."""
+    given = Counter(job.options["name"].casefold() for job in jobs if "name" in job.options)
+    given.update(_RESERVED_NAMES)
+    if repeated := [name for name, count in given.items() if count > 1]:
+        raise UsageError(f'The name "{repeated[0]}" is taken. Give each slide a name of its own.')
+    choices = [[job.options["name"]] * 3 if "name" in job.options else _names_for(job.slide) for job in jobs]
+    counts = [Counter(each[level].casefold() for each in choices) for level in range(3)]
+    names, taken = [], {*given}
+    for job, own in zip(jobs, choices, strict=True):
+        unique = (name for level, name in enumerate(own) if counts[level][name.casefold()] == 1)
+        numbered = (f"{own[0]}_{number}" for number in range(1, len(jobs) + 2))
+        free = (name for group in (unique, numbered) for name in group if name.casefold() not in taken)
+        names.append(job.options.get("name") or next(free))
+        taken.add(names[-1].casefold())
+    return names
+
+
+def _names_for(slide: Location) -> list[str]:
+    name = slide_name(slide)
+    parent = file_name(re.sub(r"/[^/]*/?$", "", str(slide).partition("?")[0]) if is_url(slide) else Path(slide).parent)
+    longer = f"{parent}_{name}", file_name(slide).replace(".", "_")
+    return [name, *(NOT_IN_FILE_NAMES.sub("_", each)[-200:] for each in longer)]
+
+
+@cache
+def _bundled_models() -> str:
+    return stamp(sorted(MODELS_FOLDER.rglob("*.onnx")))
