@@ -10,7 +10,7 @@ import shapely
 from numpy.typing import NDArray
 
 from qpcell.errors import InputError
-from qpcell.evaluation.marks import Marks
+from qpcell.evaluation.marks import UNCLASSIFIED, Marks
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import ObjectSource
@@ -172,6 +172,8 @@ class Markup:
 
 def _without_repeats(nuclei: Marks, drawn: Marks) -> Marks:
     """A drawn outline replaces the detections under it, and a point in an outline only gives it its class."""
+    # Importing a file into QuPath twice doubles every object.
+    nuclei = nuclei[np.sort(np.unique(shapely.to_wkb(nuclei.shapes.to_shapely()), return_index=True)[1])]
     shapes, classes = nuclei.shapes.to_shapely(), nuclei.classes.copy()
     is_outline = nuclei.shapes.is_area
     is_drawn = np.isin(nuclei.xy @ [1, 1j], drawn.xy @ [1, 1j]) & is_outline
@@ -180,7 +182,7 @@ def _without_repeats(nuclei: Marks, drawn: Marks) -> Marks:
     click = repeat & ~is_outline[mark]
     # Several points in one detection say that it is several nuclei.
     merged = (np.bincount(outline[click], minlength=len(nuclei)) > 1) & ~is_drawn
-    named = click & (classes[mark] != "Unclassified")
+    named = click & (classes[mark] != UNCLASSIFIED)
     classes[outline[named]] = classes[mark[named]]
     kept = ~merged
     kept[mark[repeat & ~merged[outline]]] = False

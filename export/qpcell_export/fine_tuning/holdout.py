@@ -47,12 +47,15 @@ def _whole_pieces(pieces: Sequence[CorrectedSlide], classes: Classes, seed: int)
     if len(pieces) < _LEAST_WHOLE_PIECES:
         return None
     counts = [Counter(classes.codes.get(name, -1) for name in piece.nuclei.classes) for piece in pieces]
-    everything, held, chosen = sum(counts, Counter[int]()), Counter[int](), []
+    everything, held = sum(counts, Counter[int]()), Counter[int]()
+    chosen: list[CorrectedSlide] = []
     for index in np.random.default_rng(seed).permutation(len(pieces)):
         more = held + counts[index]
         leaves_enough = all(more[code] <= everything[code] / 2 for code in range(len(classes.names)))
-        if held.total() < _SHARE * everything.total() and more.total() <= _MOST_SHARE * everything.total():
-            held, chosen = (more, [*chosen, pieces[index]]) if leaves_enough else (held, chosen)
+        fits = held.total() < _SHARE * everything.total() and more.total() <= _MOST_SHARE * everything.total()
+        if fits and leaves_enough:
+            held = more
+            chosen.append(pieces[index])
     shows_all = all(held[code] for code in range(len(classes.names)))
     return chosen if shows_all and held.total() >= _LEAST_SHARE * everything.total() else None
 

@@ -12,7 +12,7 @@ import shapely
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from qpcell.errors import InputError
+from qpcell.errors import InputError, UsageError
 from qpcell.evaluation.marks import Marks
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.raster import paint_labels
@@ -70,7 +70,8 @@ class CorrectedSlide:
             weight = labelled[core.top - top : core.bottom - top, core.left - left : core.right - left].sum()
             if not weight:
                 continue
-            near = ((bounds[:, 2:] >= window.corner) & (bounds[:, :2] <= (window.right, window.bottom))).all(axis=1)
+            sides = (bounds[:, 2:] >= window.corner) & (bounds[:, :2] <= (window.right, window.bottom))
+            near = np.flatnonzero(sides.all(axis=1))
             shapes = nuclei.shapes[near].moved(scale, (-left, -top))
             labelled &= paint_labels(shapes[shapes.is_area & ~inside[near]], width, height) == 0
             outlined, pointed = shapes.is_area & inside[near], ~shapes.is_area & inside[near]
@@ -100,7 +101,10 @@ def read_corrected(data: Path, objects: Path | None, options: Options, zoom: flo
     options = options | {"regions": None, "region_class": None, "exclude_class": None}
     options = options | {"nuclei_only": True, "measurements": False}
     slides, room_mm2 = [], float(MOST_AREA_MM2)
-    for pair in find_pairs(data, objects):
+    pairs = find_pairs(data, objects)
+    if len(pairs) > 1 and isinstance(choice.source, str | Path) and Path(choice.source).is_file():
+        raise UsageError(f"{choice.source} cannot hold the regions of {len(pairs)} slides. Give --regions a folder.")
+    for pair in pairs:
         with Run.opened("train", pair.slide, Settings(options)) as run:
             slide, survey = run.slide, run.survey
             marked = pair.source.objects(pair.name, slide)
