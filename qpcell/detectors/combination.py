@@ -45,7 +45,8 @@ class Combination:
 
     def for_scene(self, scene: Scene) -> Detector:
         detectors = [self._adapted(*each, scene) for each in zip(self._members, self._downsamples, strict=True)]
-        return lambda image: self._agreed([detect(image) for detect in detectors], _FURTHEST_UM / scene.pixel_size_um)
+        furthest_px = _FURTHEST_UM / scene.pixel_size_um  # the scene itself does not pickle
+        return lambda image: self._agreed([detect(image) for detect in detectors], furthest_px)
 
     def _agreed(self, found: list[Nuclei], furthest_px: float) -> Nuclei:
         member = np.repeat(np.arange(len(found)), [len(nuclei) for nuclei in found])
