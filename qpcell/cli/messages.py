@@ -1,6 +1,7 @@
 """Progress, notes and errors, all on standard error."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Iterator
@@ -12,7 +13,8 @@ from qpcell.errors import QpcellError
 if TYPE_CHECKING:
     from qpcell.pipeline.progress import Progress
 
-_LOG_INTERVAL_S = 10
+# The QuPath scripts feed a progress bar from these lines, and ask for more of them.
+_LOG_INTERVAL_S = float(os.environ.get("QPCELL_PROGRESS_SECONDS", 10))
 
 
 class _Notes(logging.Handler):
