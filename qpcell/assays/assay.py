@@ -14,6 +14,7 @@ import numpy as np
 
 from qpcell.assays.corrections import Corrections, marked
 from qpcell.assays.density import HOT_SPOT
+from qpcell.assays.qc.screen import POOR_QUALITY, over_screened_tiles
 from qpcell.assays.scope import Scope
 from qpcell.destination import written_whole
 from qpcell.errors import InputError
@@ -26,13 +27,15 @@ from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.options import Options, PathLike, Settings, several
 from qpcell.pipeline.run import Run, TileTask
 from qpcell.report.assay import what_was_run
-from qpcell.report.frame import check_page, write_page
+from qpcell.report.frame import write_page
 from qpcell.slides.opening import SlideSource
 
-POOR_QUALITY = Classification.named("Poor quality")
-"""The base class of the annotations that `Assay.poor_quality` returns."""
-
 logger = logging.getLogger(__name__)
+
+
+class AssayOptions(Options, total=False):
+    keep_poor_quality: bool | None
+    """Also score the tissue that `qc` rejects."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,8 @@ class Assay(ABC):
     """Also names its template, `report/templates/COMMAND.html`, which extends `assay.html`."""
     defaults: ClassVar[Options] = {}
     """Where this assay's defaults differ from those of `detect`."""
+    drawn: ObjectTable | None = None
+    """For `rescore`: the corrected file's annotations, such as the hot spot that was reviewed."""
     tumour_classes: Sequence[str] = ()
     """The classes of regions that are tumour, in place of the usual words."""
 
@@ -89,10 +94,6 @@ class Assay(ABC):
         """Is an annotation of this class something that a person outlined to be counted, and not a region?"""
         return False
 
-    def poor_quality(self, run: Run) -> ObjectTable | None:
-        """Return annotations around tissue that is unfit to score. They leave every count and area."""
-        return None
-
 
 def run_assay(
     assay: Assay,
@@ -105,23 +106,27 @@ def run_assay(
     """Score a slide and, if a folder is given, write NAME.geojson (or other formats), NAME.html and NAME.json to it."""
     folder = None if output is None else Path(output)
     suffixes = [*dict.fromkeys(map(suffix_of, several(formats) or ["geojson"])), ".html", ".json"]
-    with Run.opened(assay.command, slide, Settings(assay.defaults, options)) as run:
+    shared: Any = dict(options)
+    screened = not shared.pop("keep_poor_quality", False)
+    with Run.opened(assay.command, slide, Settings(assay.defaults, shared)) as run:
         files = [folder / f"{run.slide.name}{suffix}" for suffix in suffixes] if folder else []
         warnings: list[str] = []
         corrections = None if objects is None else _corrections(assay, objects, run, warnings)
         run.check_outputs(files)
-        if files:
-            check_page(files[-2], overwrite=run.settings.overwrite)
         own_settings = assay.prepare(run)
         run.provenance["settings"][assay.command] = _plain(own_settings)
-        scope = Scope(run, assay.poor_quality(run), assay.tumour_classes)
+        run.provenance["settings"]["quality_check"] = screened
 
         if corrections is None:
-            found = run.over_tiles(assay.task(run), folder)
+            task = assay.task(run)
+            found, poor = over_screened_tiles(run, task, folder) if screened else (run.over_tiles(task, folder), None)
+            scope = Scope(run, poor, assay.tumour_classes)
             result = assay.score(run, scope, found if scope.poor is None else found.map(scope.without_poor))
             result, notes = replace(result, objects=marked(result.objects)), {}
         else:
-            scope.area_is_known = run.regions is not None
+            poor = corrections.drawn[corrections.drawn.in_classes([POOR_QUALITY.name])]
+            scope = Scope(run, poor if screened and len(poor) else None, assay.tumour_classes)
+            scope.area_is_known, assay.drawn = run.regions is not None, corrections.drawn
             result, notes = assay.rescore(run, scope, corrections.items), {"corrections": corrections.changes}
         result = _completed(result, run, scope, notes, warnings)
         if files:

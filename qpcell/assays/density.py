@@ -13,6 +13,7 @@ from qpcell.assays.scope import Points, Scope, polygons_of
 from qpcell.objects.classification import Classification
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.table import Extras, ObjectTable
+from qpcell.pipeline.ids import cell_ids, run_key
 from qpcell.pipeline.run import Run
 from qpcell.report.overlay import Window
 
@@ -37,6 +38,7 @@ class HotSpot:
     def annotation(self, measurements: dict[str, float]) -> ObjectTable:
         return ObjectTable.of(
             Geometries.from_shapely([self.shape]),
+            ids=cell_ids(run_key([HOT_SPOT.name, self.window[2:]]), np.array([self.window[:2]], float)),
             classes=[HOT_SPOT],
             class_codes=0,
             measurements=measurements,

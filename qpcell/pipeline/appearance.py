@@ -47,7 +47,7 @@ class Appearance:
                 raise InputError(f"{slide.name} has {len(names)} channels, so it cannot be {stain}. Leave out --stain.")
             nuclear = None
         else:
-            nuclear = named_nuclear_channel(names) if channel is None else _channel_index(slide, channel)
+            nuclear = named_nuclear_channel(names) if channel is None else channel_index(slide, channel)
         if nuclear is not None or len(names) not in (1, 3):
             stain = "fluorescence"
         overview = Overview.read(slide, range(len(names)) if nuclear is None else [nuclear], workers, progress)
@@ -114,7 +114,7 @@ class Appearance:
         return 0 if self.overview.pixels.dtype.kind == "f" else _LEAST_COUNTS
 
 
-def _channel_index(slide: Slide, channel: str | int) -> int:
+def channel_index(slide: Slide, channel: str | int) -> int:
     """A name comes before a number, as channels can be called "405"."""
     names = [name.casefold() for name in slide.channel_names]
     if isinstance(channel, str) and channel.strip().casefold() in names:

@@ -37,11 +37,9 @@ class Measurer:
 
     @classmethod
     def of(cls, view: Resampled, appearance: Appearance, settings: Settings) -> Self | None:
-        """Measure at the scale of `view`, but never finer than the slide: interpolated pixels are not data."""
         if settings.measurements is None:
             return None
-        if settings.full_resolution or min(view.downsample_x, view.downsample_y) < 1:
-            view = Resampled(view.slide, 1, 1)
+        view = measuring_view(view, settings)
         return cls(view, appearance, SCHEMES[settings.measurements], appearance.stains(settings.stains))
 
     def describe(self) -> dict[str, Any]:
@@ -111,6 +109,13 @@ class Measurer:
     @property
     def _scale(self) -> NDArray[np.float64]:
         return np.array([self.view.downsample_x, self.view.downsample_y])
+
+
+def measuring_view(view: Resampled, settings: Settings) -> Resampled:
+    """Measure at the scale of `view`, but never finer than the slide: interpolated pixels are not data."""
+    if settings.full_resolution or min(view.downsample_x, view.downsample_y) < 1:
+        return Resampled(view.slide, 1, 1)
+    return view
 
 
 def measure_objects(objects: ObjectSource, slide: SlideSource, **options: Unpack[MeasureOptions]) -> Objects:
