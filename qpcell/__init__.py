@@ -8,6 +8,8 @@ from qpcell.version import __version__
 
 if TYPE_CHECKING:
     from qpcell.assays.her2.assay import her2 as her2
+    from qpcell.assays.ihc.assay import ihc as ihc
+    from qpcell.assays.ploidy.assay import ploidy as ploidy
     from qpcell.assays.qc.assay import qc as qc
     from qpcell.batches.batch import batch as batch
     from qpcell.detectors.listing import list_models as list_models
@@ -37,10 +39,12 @@ _HOMES = {
     "detect": "pipeline.detection",
     "evaluate": "evaluation.scoring",
     "her2": "assays.her2.assay",
+    "ihc": "assays.ihc.assay",
     "list_models": "detectors.listing",
     "open_slide": "slides.opening",
     "overlay": "report.overlay",
     "qc": "assays.qc.assay",
+    "ploidy": "assays.ploidy.assay",
     "read_objects": "objects.reading",
     "train": "training",
     "write_report": "report.pages",

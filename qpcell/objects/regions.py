@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -87,6 +87,13 @@ class Regions:
         plain = [name or class_name or "Region" for name, class_name in pairs]
         counts = dict(zip(*np.unique(plain, return_counts=True), strict=True))
         return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(plain, 1))
+
+    def __getitem__(self, rows: NDArray[np.bool_]) -> Self:
+        return replace(self, table=self.table[rows], shapes=self.shapes[rows])
+
+    def with_areas_of(self, other: "Regions") -> Self:
+        table = ObjectTable.concat([self.table, other.table])
+        return replace(self, table=table, shapes=np.concatenate([self.shapes, other.shapes]))
 
     def describe(self) -> dict[str, Any]:
         """Return what a result file records: how many regions, and a digest of their outlines."""

@@ -45,6 +45,8 @@ class Run:
         self._held = ExitStack()
         self.model = None if settings.model is None else load_model(settings.model, settings.device)
         self.regions: Regions | None = None
+        self.also_searched: Regions | None = None
+        """Areas whose objects an assay needs, though it does not count them."""
         if settings.regions is not None:
             classes, excluded = settings.region_classes, settings.exclude_classes
             self.regions = Regions.read(settings.regions, slide=slide, classes=classes, exclude_classes=excluded)
@@ -87,7 +89,7 @@ class Run:
     def find_cells(self) -> CellFinder:
         """The tile task of `detect`, which an assay's own task builds on."""
         key = run_key([self.command, self._slide_facts, self.survey.describe(), self.settings.expansion_um])
-        return CellFinder(self.survey, self.regions, self.settings.expansion_um, self.measurer, key)
+        return CellFinder(self.survey, self._searched, self.settings.expansion_um, self.measurer, key)
 
     @cached_property
     def provenance(self) -> dict[str, Any]:
@@ -110,7 +112,7 @@ class Run:
         temporary one. Tiles that an unfinished run left for the same outputs, slide and provenance are not run again.
         `stream_to` is written while the tiles still run.
         """
-        cores = plan_tiles(self.survey, self.regions, self.settings.tile_size_px)
+        cores = plan_tiles(self.survey, self._searched, self.settings.tile_size_px)
         if self._outputs:
             store = TileStore.resumable(self._outputs[0], len(self._stores), self._resume_key(cores))
             self._stores.append(store)
@@ -127,6 +129,10 @@ class Run:
             logger.warning("%s: found no nuclei. Check the stain, channel and pixel size.", self.slide.name)
         else:
             logger.warning("%s: found no tissue.", self.slide.name)
+
+    @property
+    def _searched(self) -> Regions | None:
+        return self.regions.with_areas_of(self.also_searched) if self.regions and self.also_searched else self.regions
 
     def _resume_key(self, cores: list[Box]) -> str:
         slide = self.slide

@@ -1,0 +1,1 @@
+"""DNA ploidy by image cytometry."""

@@ -1,0 +1,237 @@
+"""The ploidy assay."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, Unpack
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpcell.assays.assay import Assay, Result, run_assay
+from qpcell.assays.ploidy.cycles import PHASES, Histogram
+from qpcell.assays.ploidy.feulgen import Feulgen
+from qpcell.assays.ploidy.gates import KEPT, REASONS, Gates
+from qpcell.assays.ploidy.page import ploidy_page
+from qpcell.assays.ploidy.photometry import BACKGROUND, COLUMNS, SIGNAL, Floats, Photometer
+from qpcell.assays.ploidy.shading import illumination
+from qpcell.assays.ploidy.verdict import Reference, scores
+from qpcell.assays.scope import Scope
+from qpcell.errors import InputError, UsageError
+from qpcell.objects.classification import Classification
+from qpcell.objects.collection import Objects
+from qpcell.objects.reading import ObjectSource
+from qpcell.objects.regions import Regions
+from qpcell.objects.table import ObjectTable
+from qpcell.pipeline.options import Options, PathLike
+from qpcell.pipeline.run import Run, TileTask
+from qpcell.slides.opening import SlideSource
+
+REFERENCE, EXCLUDED = "Reference", "Excluded"
+_CLASSES = (
+    *map(Classification.named, PHASES, [(0, 114, 178), (0, 158, 115), (230, 159, 0)]),
+    Classification.named("Outside the cycle", (213, 94, 0)),
+    Classification.named(REFERENCE, (86, 180, 233)),
+    *(Classification.named(f"{EXCLUDED}: {reason}", (150, 150, 150)) for reason in REASONS),
+)
+# Nuclei with less than these shares of the lowest peak's DNA, or of the reference's, are fragments.
+_LEAST_CONTENT, _LEAST_DNA_INDEX = 0.7, 0.45
+# Past these shares, the nuclei that are left no longer stand for the sample.
+_MOST_TOUCHING, _MOST_SATURATED = 0.6, 0.1
+
+
+def ploidy(
+    slide: SlideSource,
+    output: PathLike | None = None,
+    *,
+    reference: ObjectSource | None = None,
+    reference_class: str | None = None,
+    control: SlideSource | None = None,
+    lowest_peak_is_diploid: bool = False,
+    feulgen: bool = False,
+    objects: ObjectSource | None = None,
+    formats: str | Sequence[str] = (),
+    **options: Unpack[Options],
+) -> Result:
+    """Measure the DNA of whole nuclei, and call the sample diploid, tetraploid or aneuploid.
+
+    Diploid cells are those inside the `reference` annotations; those in regions or corrected objects of the
+    `reference_class` (by default "Reference"); those of a `control` slide; or the lowest peak, if you say so.
+    With none of these the ploidy is indeterminate. `feulgen` vouches for a Feulgen stain that is not magenta.
+    """
+    if (reference is not None or bool(reference_class)) + (control is not None) + lowest_peak_is_diploid > 1:
+        raise UsageError("Give one kind of reference: --reference, --control or --lowest-peak-is-diploid.")
+    if options.get("stain") in ("he", "hdab"):
+        raise InputError("Haematoxylin is not proportional to DNA. Use Feulgen, DAPI, Hoechst or propidium iodide.")
+    if options.get("nuclei_only"):
+        raise UsageError("DNA is summed within each cell's outline. Leave out --nuclei-only.")
+    known = None
+    if control is not None:
+        shared: Any = {key: value for key, value in options.items() if key in _CONTROL_OPTIONS}
+        measured = ploidy(control, lowest_peak_is_diploid=True, feulgen=feulgen, **shared)
+        known = Reference(**measured["reference"] | {"source": f"control slide {measured['qpcell']['slide']['name']}"})
+    assay = Ploidy(reference, reference_class, known, lowest_peak_is_diploid, feulgen)
+    return run_assay(assay, slide, output, objects, formats, options)
+
+
+_CONTROL_OPTIONS = ("model", "pixel_size_um", "stain", "channel", "expansion_um", "workers", "device")
+
+
+@dataclass
+class Ploidy(Assay):
+    command: ClassVar[str] = "ploidy"
+    defaults: ClassVar[Options] = {"expansion_um": 2.5, "measurements": False}
+
+    reference_source: ObjectSource | None
+    reference_class: str | None
+    control: Reference | None
+    lowest_peak_is_diploid: bool
+    feulgen: bool
+
+    def prepare(self, run: Run) -> dict[str, Any]:
+        if not run.appearance.is_fluorescence:
+            run.appearance, self.feulgen = Feulgen.checked(run.slide, run.appearance, stated=self.feulgen), True
+        elif self.feulgen:
+            raise InputError(f"{run.slide.name} is fluorescence, not Feulgen. Leave out --feulgen.")
+        if self.control and run.slide.pixel_size_um is None:
+            raise InputError("Comparing with a control slide needs a pixel size. Give --pixel-size.")
+
+        self.areas = None
+        if self.reference_source is not None:
+            classes = [self.reference_class] if self.reference_class else []
+            self.areas = Regions.read(self.reference_source, slide=run.slide, classes=classes)
+            run.inputs += self.areas.sources
+        elif run.regions and (rows := run.regions.table.in_classes([self.reference_class or REFERENCE])).any():
+            self.areas, run.regions = run.regions[rows], replace(run.regions[~rows], whole_slide=bool(rows.all()))
+        run.also_searched = self.areas
+        return {
+            "stain": "feulgen" if self.feulgen else "fluorescence",
+            "reference": self.areas and self.areas.describe(),
+            "control": self.control and asdict(self.control),
+            "lowest_peak_is_diploid": self.lowest_peak_is_diploid,
+        }
+
+    def task(self, run: Run) -> TileTask:
+        return Photometer(run.find_cells, self.feulgen)
+
+    def score(self, run: Run, scope: Scope, found: Objects) -> Result:
+        nuclei = _Nuclei.of(found, run, self)
+        self.gates = Gates.of(nuclei.columns)
+        return self._scored(scope, found, nuclei, self.gates.reasons(nuclei.columns, nuclei.cut), fresh=True)
+
+    def rescore(self, run: Run, scope: Scope, corrected: Objects) -> Result:
+        """A person's classes stand: what they moved out of `Excluded` counts, and what they moved into it does not."""
+        nuclei = _Nuclei.of(corrected, run, self)
+        self.gates = Gates.of(nuclei.columns)
+        if not (nuclei.columns[SIGNAL] > 0).any():
+            raise InputError("The objects have no DNA measurements. Export ploidy's result with its measurements.")
+        reasons = np.where(nuclei.columns[SIGNAL] > 0, nuclei.given_reasons, REASONS.index("By hand"))
+        result = self._scored(scope, corrected, nuclei, reasons, fresh=False)
+        if unmeasured := int(np.isnan(nuclei.columns[SIGNAL]).sum()):
+            result["warnings"].append(f"{unmeasured} added objects have no DNA measurement, and were left out.")
+        return result
+
+    def page(self, run: Run, scope: Scope, result: Result) -> dict[str, Any]:
+        return ploidy_page(run.slide, scope, result, self.sample, self.histogram, self.gates, self.nuclei.columns)
+
+    def _scored(self, scope: Scope, found: Objects, nuclei: "_Nuclei", reasons: np.ndarray, *, fresh: bool) -> Result:
+        kept, signal = reasons == KEPT, nuclei.columns[SIGNAL]
+        if not self.feulgen:  # an optical density is already relative to the local light
+            signal = signal / illumination(nuclei.xy, signal, nuclei.columns[BACKGROUND], kept, nuclei.is_reference)
+        point, group = scope.members(nuclei.xy)
+        in_sample = ~nuclei.is_reference[point]
+        point, group = point[in_sample], group[in_sample]
+        total = point[group == 0]
+        if fresh:
+            least = self._least_signal(signal[total[kept[total]]], signal[kept & nuclei.is_reference])
+            reasons[kept & ~nuclei.is_reference & (signal < least)] = REASONS.index("Debris")
+            kept = reasons == KEPT
+
+        order = np.argsort(group[kept[point]], kind="stable")
+        sizes = np.bincount(group[kept[point]], minlength=len(scope.groups))
+        signals = np.split(signal[point[kept[point]][order]], np.cumsum(sizes)[:-1])
+        histograms = [Histogram.fitted(each) for each in signals]
+        self.nuclei, self.sample, self.histogram = nuclei, signals[0], histograms[0]
+        reference = self._reference(signal[kept & nuclei.is_reference], nuclei.is_reference.any())
+        excluded = dict(zip(REASONS, np.bincount(reasons[total] + 1, minlength=len(REASONS) + 1)[1:], strict=True))
+        doubt = _doubt(excluded, len(total))
+        summary, rows = scope.tabulate(
+            [scores(*each, reference, doubt) for each in zip(signals, histograms, strict=True)]
+        )
+        summary["ploidy"], summary["stemlines"] = summary["ploidy"] or "indeterminate", summary["stemlines"] or []
+        summary |= {"reference": reference and asdict(reference), "excluded": excluded, "gates": asdict(self.gates)}
+        rows = [row | {"stemlines": len(row["stemlines"] or ())} for row in rows]
+
+        codes = np.where(kept, self.histogram.phases(np.where(kept, signal, 1)) % 4, len(PHASES) + 2 + reasons)
+        codes[kept & nuclei.is_reference] = len(PHASES) + 1
+        if reference and reference.signal:
+            content = {"DNA content c": 2 * signal / reference.signal}
+        else:
+            lowest = self.histogram.cycles[0].signal if self.histogram.cycles else np.nan
+            content = {"DNA content / lowest peak": signal / lowest}
+        return Result(summary | {"warnings": []}, _labelled(found, codes, content), rows, _headline(summary))
+
+    def _least_signal(self, sample: Floats, marked: Floats) -> float:
+        diploid = self.control.signal if self.control else Reference.of("", marked).signal
+        floor = _LEAST_DNA_INDEX * (diploid or 0)
+        cycles = Histogram.fitted(sample[sample > floor]).cycles
+        return max(floor, _LEAST_CONTENT * cycles[0].signal) if cycles else floor
+
+    def _reference(self, signal: Floats, any_marked: bool) -> Reference | None:
+        if self.lowest_peak_is_diploid:
+            return Reference.of("the lowest peak", self.sample, lowest=True)
+        if self.control or not (any_marked or self.areas or self.reference_class):
+            return self.control
+        return Reference.of("marked cells", signal)
+
+
+@dataclass(frozen=True, eq=False)
+class _Nuclei:
+    """A few numbers for every nucleus of the slide, in the order of the objects."""
+
+    xy: Floats
+    columns: dict[str, Floats]
+    cut: NDArray[np.bool_]
+    is_reference: NDArray[np.bool_]
+    given_reasons: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, objects: Objects, run: Run, assay: Ploidy) -> "_Nuclei":
+        def numbers(table: ObjectTable) -> list[np.ndarray]:
+            bounds, xy = (table.nucleus or table.geometry).bounds(), table.geometry.centroids()
+            cut = (bounds[:, :2] < 1).any(axis=1) | (bounds[:, 2:] > (run.slide.width - 1, run.slide.height - 1)).any(1)
+            is_reference = table.in_classes([REFERENCE, assay.reference_class or REFERENCE])
+            if assay.areas:
+                is_reference |= assay.areas.locate(xy)[0]
+            named = [table.in_classes([f"{EXCLUDED}: {reason}"]) for reason in REASONS[:-1]]
+            reasons = np.select([*named, table.in_classes([EXCLUDED, "Ignore*"])], range(len(REASONS)), KEPT)
+            return [xy, cut, is_reference, reasons, *(table.measurement(name).astype(float) for name in COLUMNS)]
+
+        parts = [numbers(table) for table in objects.batches()] or [numbers(ObjectTable.concat([]))]
+        xy, cut, is_reference, reasons, *columns = map(np.concatenate, zip(*parts, strict=True))
+        return cls(xy, dict(zip(COLUMNS, columns, strict=True)), cut, is_reference, reasons)
+
+
+def _labelled(found: Objects, codes: np.ndarray, content: dict[str, Floats]) -> Objects:
+    def batches() -> Iterator[ObjectTable]:
+        done = 0
+        for table in found.batches():
+            rows, done = slice(done, done + len(table)), done + len(table)
+            kept = {name: values for name, values in table.measurements.items() if not name.startswith("DNA content")}
+            added = {name: values[rows].astype(np.float32) for name, values in content.items()}
+            yield replace(table, classes=_CLASSES, class_codes=codes[rows].astype(np.int32), measurements=added | kept)
+
+    return Objects(batches, found.provenance, len(codes), found.sources)
+
+
+def _doubt(excluded: dict[str, Any], nuclei: int) -> str | None:
+    whole = nuclei - excluded["Cut"] - excluded["Debris"]
+    if excluded["Doublet"] > _MOST_TOUCHING * whole:
+        return "most nuclei touch others, as in a tissue section, and verdicts need whole, separate nuclei"
+    if excluded["Saturated"] > _MOST_SATURATED * whole:
+        return f"{excluded['Saturated'] / whole:.0%} of the nuclei are saturated, and may be those with the most DNA"
+    return None
+
+
+def _headline(summary: dict[str, Any]) -> str:
+    detail = f"DNA index {summary['dna_index']:.2f}" if summary["ploidy"] != "indeterminate" else summary["reason"]
+    return f"{summary['ploidy']} ({detail or 'the regions have different classes'}), {summary['nuclei']:,} nuclei"
