@@ -48,6 +48,8 @@ def is_brightfield(overview: NDArray[np.generic]) -> bool:
         return False
     mean, saturation = mean[shown], 1 - darkest[shown] / lightest[shown]
     dark, bright = np.quantile(mean, [0.25, 0.9])
+    if bright < 0.35 and np.median(mean) < 0.15:  # the coloured haze behind fluorescent nuclei
+        return False
     return bool(saturation[mean >= bright].mean() < saturation[mean <= dark].mean() < 0.9)
 
 

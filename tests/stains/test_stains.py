@@ -7,7 +7,7 @@ import pytest
 
 import qpcell
 from qpcell.stains.deconvolution import DEFAULT_STAINS, Stains
-from qpcell.stains.recognition import named_nuclear_channel
+from qpcell.stains.recognition import is_brightfield, named_nuclear_channel
 from tests import tissue
 
 QUPATH_TEXT = json.dumps(
@@ -85,3 +85,9 @@ def in_blue(image):
 )
 def test_the_stain_is_recognised(image, expected):
     assert qpcell.detect(image(), pixel_size_um=0.5, nuclei_only=True).provenance["settings"]["stain"] == expected
+
+
+def test_fluorescence_on_a_coloured_haze_is_not_brightfield():
+    image = np.full((100, 100, 3), (48, 26, 14), np.uint8)
+    image[:15] = 100, 65, 120
+    assert not is_brightfield(image)

@@ -1,0 +1,1 @@
+"""Quality control: a command of its own, and a part of every other assay."""
