@@ -8,7 +8,7 @@ from qpcell.detectors.onnx.model import OnnxModel
 from qpcell.errors import InputError
 from tests.command import run_qpcell
 from tests.detectors.onnx_graphs import darkness_model, linear_model, spots
-from tests.tissue import brightfield, save_slide
+from tests.tissue import brightfield, fluorescence, save_slide
 
 
 def refusal(path):
@@ -48,6 +48,18 @@ def test_a_nuclear_model_runs_on_brightfield_only_if_its_card_says_so(tmp_path):
     found = qpcell.detect(image, model=model, pixel_size_um=0.5).table().nucleus.centroids()
     assert len(found) == len(centres)
     assert np.linalg.norm(found[:, None] - centres, axis=2).min(axis=0).max() < 2
+
+
+@pytest.mark.parametrize("draw", [brightfield, fluorescence])
+def test_the_bundled_boundary_network_finds_drawn_nuclei_in_any_tiles(draw):
+    image, centres = draw(260, 200)
+    whole, tiled = (
+        qpcell.detect(image, model="boundary-unet", pixel_size_um=0.5, nuclei_only=True, tile_size_px=side).table()
+        for side in (1024, 300)
+    )
+    assert len(whole) == len(tiled) == len(centres)
+    assert np.linalg.norm(whole.geometry.centroids()[:, None] - centres, axis=2).min(axis=0).max() < 1.5
+    assert np.array_equal(*(np.sort(table.geometry.xy, axis=0) for table in (whole, tiled)))
 
 
 @pytest.mark.parametrize(

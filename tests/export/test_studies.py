@@ -6,7 +6,6 @@ from typer.testing import CliRunner
 
 torch = pytest.importorskip("torch")
 
-import qpcell  # noqa: E402
 from qpcell.detectors.onnx.model import OnnxModel  # noqa: E402
 from qpcell.errors import InputError  # noqa: E402
 from qpcell.evaluation.scores import Counts  # noqa: E402
@@ -170,12 +169,13 @@ def test_the_boundary_is_within_two_pixels_of_another_label():
     assert (boundary_unet.boundary_classes(torch.tensor(ids)[None, None])[0].numpy() == expected).all()
 
 
-def test_the_boundary_network_is_seeded_and_runs_on_brightfield(tmp_path, monkeypatch):
-    monkeypatch.setattr(boundary_unet, "_BATCH", 2)
+def test_the_boundary_network_is_seeded(tmp_path):
     labels = ndimage.label(scattered_nuclei(112, 112)[0] > 0.4)[0]
     paths = [tmp_path / run / "m.onnx" for run in "ab"]
     for path in paths:
-        boundary_unet.train_boundary_unet([Sample(image=marked().image, labels=labels)], path, Schedule(2, 1e-3), "cpu")
+        boundary_unet.train_boundary_unet(
+            [Sample(image=marked().image, labels=labels)], path, Schedule(2, 1e-3), "cpu", 2, 64
+        )
     assert paths[0].read_bytes() == paths[1].read_bytes()
     assert list(paths[0].parent.iterdir()) == [paths[0]]
-    assert qpcell.detect(marked().image, model=paths[0], pixel_size_um=0.5).provenance
+    assert OnnxModel(paths[0]).card.training["steps"] == 2

@@ -96,6 +96,8 @@ def boundary(
     data: Annotated[Path, Data],
     output: Annotated[Path, Output] = Path("boundary-unet.onnx"),
     steps: Annotated[int, typer.Option(min=1)] = 12_000,
+    batch: Annotated[int, typer.Option(min=2, help="Crops in each step.")] = 24,
+    crop: Annotated[int, typer.Option(min=64, help="Their side in pixels, rounded down to a multiple of 16.")] = 192,
     seed: Seed = 0,
 ) -> None:
     """Train the HER2 study's U-Net on the public outlines. Run the same command again to go on after a stop."""
@@ -108,7 +110,9 @@ def boundary(
     _check(output, [])
     samples = [sample for name in SETS for sample in training_samples(data, name)]
     credits = list(dict.fromkeys(CREDITS[name] for name in SETS))
-    train_boundary_unet(samples, output, Schedule(steps, LEARNING_RATE, seed=seed), best_device(), credits)
+    train_boundary_unet(
+        samples, output, Schedule(steps, LEARNING_RATE, seed=seed), best_device(), batch, crop // 16 * 16, credits
+    )
     typer.echo(output)
 
 

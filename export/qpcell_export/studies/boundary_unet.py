@@ -28,7 +28,6 @@ LEARNING_RATE = 4e-3
 _PIXEL_UM = 0.25
 _WIDTHS = (32, 48, 64, 128)
 """At strides 2 to 16. Nothing runs at full resolution, where a convolution would cost most."""
-_BATCH, _CROP_PX = 24, 192
 _CLASS_WEIGHTS = (1.0, 1.5, 1.0)
 _FLUORESCENCE_SHARE = 0.3
 
@@ -65,7 +64,13 @@ def boundary_classes(ids: Tensor) -> Tensor:
 
 
 def train_boundary_unet(
-    samples: Sequence[Sample], path: Path, schedule: Schedule, device: str, data: Sequence[DataCredit] = ()
+    samples: Sequence[Sample],
+    path: Path,
+    schedule: Schedule,
+    device: str,
+    batch: int,
+    crop_px: int,
+    data: Sequence[DataCredit] = (),
 ) -> None:
     """Learn from outlined samples, brightfield ones through their haematoxylin. A stopped run goes on."""
     torch.manual_seed(schedule.seed)
@@ -74,12 +79,12 @@ def train_boundary_unet(
     network = BoundaryUNet().to(device)
 
     def batch_loss() -> Tensor:
-        crops = atlas.crop(_BATCH, _CROP_PX)
+        crops = atlas.crop(batch, crop_px)
         ids = crops.outline_ids()
         logits = run_fast(network, _with_signals(staining(crops)[0], ids))
         return F.cross_entropy(logits, boundary_classes(ids), constant(_CLASS_WEIGHTS, ids.device))
 
-    checkpoint = path.with_name(f"{path.name}.{schedule.steps}-steps-seed-{schedule.seed}.checkpoint")
+    checkpoint = path.with_name(f"{path.name}.{schedule.steps}x{batch}x{crop_px}-{schedule.seed}.checkpoint")
     for progress in train(network, batch_loss, schedule, checkpoint=checkpoint, report_every=200, record=True):
         logger.info("Step %d: loss %.4f", progress.step, progress.loss)
     card = Card(
@@ -97,14 +102,14 @@ def train_boundary_unet(
             "start": "random",
             "images": len(samples),
             "steps": progress.step,
-            "batch": _BATCH,
-            "crop_px": _CROP_PX,
+            "batch": batch,
+            "crop_px": crop_px,
             "seed": schedule.seed,
         },
         training_data=tuple(data),
         licence="Apache-2.0",
     )
-    save(progress.average, card, path, staining(atlas.crop(1, _CROP_PX))[0])
+    save(progress.average, card, path, staining(atlas.crop(1, crop_px))[0])
     checkpoint.unlink()
 
 
