@@ -1,4 +1,4 @@
-"""`qpcell detect` from start to exit, beside QuPath and beside the bare network: python -m benchmarks.main_job [PART]"""
+"""`qpcell detect` from start to exit, beside QuPath and the bare network: python -m benchmarks.main_job [PART]"""
 
 import json
 import subprocess

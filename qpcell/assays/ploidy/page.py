@@ -70,8 +70,9 @@ def _histogram(signal: Floats, histogram: Histogram, diploid: float | None) -> C
 
 def _gates(columns: dict[str, Floats], gates: Gates) -> list[Chart]:
     step = -(-len(columns[SIGNAL]) // _MOST_DOTS)
-    signal = columns[SIGNAL][::step]
-    x = Axis.around("Raw DNA signal", [0], signal)
+    median = np.nanmedian(columns[SIGNAL])
+    signal, least_signal = columns[SIGNAL][::step] / median, gates.least_signal / median
+    x = Axis.around("Raw DNA signal, median = 1", [0], signal)
     charts = []
     for caption, name, limit in [
         ("Doublets lie above the line", ELONGATION, gates.most_elongation),
@@ -81,7 +82,7 @@ def _gates(columns: dict[str, Floats], gates: Gates) -> list[Chart]:
         values = columns[name][::step]
         chart = Chart(caption, x, Axis.around(name.removeprefix("DNA: "), values, [limit]), 250, 200)
         chart.dots(signal, values, size=3).guide([x.low, x.high], limit)
-        charts.append(chart.guide(gates.least_signal, [chart.y.low, chart.y.high], color=PALETTE[1], label="Debris"))
+        charts.append(chart.guide(least_signal, [chart.y.low, chart.y.high], color=PALETTE[1], label="Debris"))
     return charts
 
 
