@@ -15,7 +15,6 @@ from qpcell_export.studies.__main__ import app  # noqa: E402
 from qpcell_export.studies.box_detector import BoxDetector  # noqa: E402
 from qpcell_export.studies.efficientnet import EfficientNetB0  # noqa: E402
 from qpcell_export.studies.heatmap_unet import HeatmapUNet  # noqa: E402
-from qpcell_export.studies.marked import read_marked  # noqa: E402
 from qpcell_export.studies.patches import Batch, Patches, centres_of  # noqa: E402
 from qpcell_export.studies.point_training import Recipe, leave_one_out, train_on_points  # noqa: E402
 from qpcell_export.training import Progress, Schedule  # noqa: E402
@@ -125,37 +124,14 @@ def test_leaving_one_out_never_shows_the_scored_image_to_training(monkeypatch):
         next(leave_one_out(Recipe("boxes"), images[:2]))
 
 
-def test_a_users_regions_become_samples_at_the_working_scale(tmp_path):
-    slide = save_slide(tmp_path / "a.ome.tif", spots([(60, 50), (300, 200)], 300, 400))
-    regions = [(shapely.box(40, 30, 100, 80), None), (shapely.box(280, 180, 330, 230), "Tumor")]
-    elsewhere = [(x, 290) for x in range(5, 100, 10)]
-    points, ignored = shapely.MultiPoint([(60, 50), (300, 200), *elsewhere]), shapely.box(80, 30, 100, 80)
-    save_regions(tmp_path / "a.geojson", *regions, (points, "Nucleus"), (ignored, "Ignore*"))
-    samples = sorted(read_marked(slide), key=lambda sample: sample.labelled.sum())
-    assert [sample.labelled.sum() for sample in samples] == [80 * 100, 100 * 100]
-    for sample in samples:
-        darkest = np.array(ndimage.center_of_mass(255 - sample.image[..., 0]))[::-1] + 0.5
-        assert sample.points_xy == pytest.approx(darkest[None], abs=0.1)
-
-    save_regions(tmp_path / "a.geojson", *regions, (shapely.MultiPoint(elsewhere), None))
-    with pytest.raises(InputError, match="marks no nucleus"):
-        read_marked(slide)
-    marks_beside(tmp_path / "b.geojson")
-    with pytest.raises(InputError, match="limit"):
-        read_marked(save_slide(tmp_path / "b.ome.tif", spots([], 900, 900), 2))
-
-
-def marks_beside(path, points=((20, 20),)):
-    save_regions(path, (shapely.MultiPoint(points), None))
-
-
 def test_the_command_trains_and_leaves_one_out_on_a_users_points(tmp_path, monkeypatch):
     monkeypatch.setattr(point_training, "_BATCH", 1)
     monkeypatch.setattr(point_training, "_LEAST_EPOCH_STEPS", 1)
-    slides = [str(save_slide(tmp_path / f"{seed}.ome.tif", marked(seed, 80).image)) for seed in range(3)]
     for seed in range(3):
-        marks_beside(tmp_path / f"{seed}.geojson", marked(seed, 80).points_xy)
-    command = ["points", "boxes", *slides, "--epochs", "1"]
+        sample = marked(seed, 80)
+        save_slide(tmp_path / f"{seed}.ome.tif", sample.image)
+        save_regions(tmp_path / f"{seed}.geojson", (shapely.MultiPoint(sample.points_xy), None))
+    command = ["points", "boxes", str(tmp_path), "--epochs", "1"]
     CliRunner().invoke(app, [*command, "-o", str(tmp_path / "m.onnx")], catch_exceptions=False)
     assert OnnxModel(tmp_path / "m.onnx").card.training["images"] == 2
     table = CliRunner().invoke(app, [*command, "--leave-one-out"], catch_exceptions=False).stdout.splitlines()

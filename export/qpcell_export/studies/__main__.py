@@ -9,7 +9,7 @@ import typer
 
 from qpcell.cli.messages import say_error, show_notes
 from qpcell.destination import check_destination
-from qpcell.errors import QpcellError, UsageError
+from qpcell.errors import InputError, QpcellError, UsageError
 from qpcell.extras import needs_extra
 
 _ENDONUKE = "ihc/endonuke"
@@ -36,7 +36,7 @@ class Network(StrEnum):
 def points(
     network: Network,
     slides: Annotated[
-        list[Path] | None, typer.Argument(help="Each with its points in NAME.geojson. With none, EndoNuke is used.")
+        Path | None, typer.Argument(help="Slides and their marks, as for qpcell train. With none, EndoNuke is used.")
     ] = None,
     output: Annotated[Path | None, Output] = None,
     leave_one_out: Annotated[
@@ -54,9 +54,10 @@ def points(
         from qpcell.evaluation.scores import Counts
         from qpcell.slides.locations import slide_name
         from qpcell_export import public_data
+        from qpcell_export.fine_tuning.reading import read_corrected
         from qpcell_export.studies import point_training
         from qpcell_export.studies.efficientnet import WEIGHTS_URL
-        from qpcell_export.studies.marked import marks_of, read_marked
+        from qpcell_export.studies.patches import PATCH_PIXEL_UM
         from qpcell_export.studies.running import best_device
 
     if leave_one_out == (output is not None):
@@ -64,9 +65,14 @@ def points(
     if network == Network.heatmap and encoder is None:
         raise UsageError(f"The U-Net starts from ImageNet weights. Download {WEIGHTS_URL} and give it as --encoder.")
     if output:
-        _check(output, [*(slides or ()), *map(marks_of, slides or ())])
+        _check(output)
     if slides:
-        names, marked = list(map(slide_name, slides)), [read_marked(slide, pixel_size) for slide in slides]
+        zoom = public_data.PIXEL_SIZE_UM / PATCH_PIXEL_UM
+        corrected = read_corrected(slides, None, {"pixel_size_um": pixel_size}, zoom)
+        if dark := [slide_name(each.location) for each in corrected if each.stain == "fluorescence"]:
+            raise InputError(f"{dark[0]} is fluorescence, but these networks are for brightfield. Use qpcell train.")
+        names = [slide_name(each.location) for each in corrected]
+        marked = [list(each.samples({})) for each in corrected]
     elif data:
         names = [row["name"] for row in public_data.split_rows(data, _ENDONUKE, "train")]
         marked = [[sample] for sample in public_data.training_samples(data, _ENDONUKE)]
@@ -107,7 +113,7 @@ def boundary(
         from qpcell_export.studies.running import best_device
         from qpcell_export.training import Schedule
 
-    _check(output, [])
+    _check(output)
     samples = [sample for name in SETS for sample in training_samples(data, name)]
     credits = list(dict.fromkeys(CREDITS[name] for name in SETS))
     train_boundary_unet(
@@ -116,10 +122,10 @@ def boundary(
     typer.echo(output)
 
 
-def _check(output: Path, inputs: list[Path]) -> None:
+def _check(output: Path) -> None:
     if output.suffix.lower() != ".onnx":
         raise UsageError(f"The output is {output.name}, but must end in .onnx.")
-    check_destination(output, inputs)
+    check_destination(output)
 
 
 if __name__ == "__main__":
