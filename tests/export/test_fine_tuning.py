@@ -211,8 +211,9 @@ def test_nested_regions_need_a_choice(tmp_path):
 
 def test_no_region_is_fine_only_if_the_image_is_marked_throughout(tuned, tmp_path):
     assert len(read(tmp_path, cells(), model=tuned.path).nuclei) == 144
-    with pytest.raises(qpcell.InputError, match=r"24 marks .* no region"):
-        read(tmp_path, cells()[:24], model=tuned.path)
+    for few in (cells()[:36], cells()[::9]):
+        with pytest.raises(qpcell.InputError, match=f"{len(few)} marks .* no region"):
+            read(tmp_path, few, model=tuned.path)
 
 
 @pytest.mark.parametrize("kind", ["labels", "points"])

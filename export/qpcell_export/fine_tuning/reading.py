@@ -30,6 +30,7 @@ _PATCH_PX, _CONTEXT_PX = 512, 24
 _SMALL_IMAGE_MM2 = 0.3
 _OVERLOOKED_UM = 30
 _OVERLOOKED_COUNT = 30
+_FOUND_PER_MARK = 5
 _STAINS: dict[str, Stain] = {"he": "he", "hdab": "ihc", "fluorescence": "fluorescence"}
 
 
@@ -130,7 +131,7 @@ def read_corrected(data: Path, objects: Path | None, options: Options, zoom: flo
             slides.append(
                 CorrectedSlide(
                     pair.slide,
-                    options,
+                    options | {"progress": None},
                     (*run.inputs, *marked.sources),
                     (-1, slide.z, slide.t),
                     _STAINS[survey.appearance.stain],
@@ -152,7 +153,8 @@ def _check_marked_throughout(
         found = run.over_tiles(run.find_cells).table().geometry.centroids()
         found = found[shapely.intersects_xy(area, found)]
         far = KDTree(marks_xy).query(found)[0] * pixel_size_um > _OVERLOOKED_UM
-        if far.sum() <= max(_OVERLOOKED_COUNT, len(found) / 2):
+        is_sparse = len(found) > _FOUND_PER_MARK * len(marks_xy) + _OVERLOOKED_COUNT
+        if not is_sparse and far.sum() <= max(_OVERLOOKED_COUNT, len(found) / 2):
             return
     raise InputError(
         f"{run.slide.name} has {len(marks_xy):,} marks on {area_mm2:.2g} mm² and no region, so it is unclear where "
