@@ -49,23 +49,24 @@ def measure(case: Case, start: str, work: Path) -> Iterator[list[object]]:
     tuned = work / "tuned.onnx"
     timing = run_timed([*QPCELL, "train", work, "-o", tuned, "--model", start, "--pixel-size", str(case.pixel_size_um)])
     others = {name: truths[name] for name in names[_CORRECTED_IMAGES:]}
-    scores = []
-    for model in (start, tuned):
-        options = {"model": model, "pixel_size_um": case.pixel_size_um, "nuclei_only": True, "measurements": False}
-        found = {name: qpcell.detect(images[name], **options) for name in others}
-        result = qpcell.evaluate(found, others, pixel_size_um=case.pixel_size_um, max_distance_um=6)
-        scores.append([image.counts for image in result.images])
-    before, after = (sum(each[1:], each[0]) for each in scores)
-    yield [
-        f"{case.folder}, {case.truth}",
-        cells,
-        f"{timing.seconds:.0f}",
-        f"{timing.peak_mb:.0f}",
-        f"{before.f1:.3f}",
-        f"{after.f1:.3f}",
-        f"{(1 - after.f1) / (1 - before.f1):.2f}",
-        f"{sum(new.f1 > old.f1 for old, new in zip(*scores, strict=True))} of {len(others)}",
-    ]
+    options = {"pixel_size_um": case.pixel_size_um, "nuclei_only": True, "measurements": False}
+    found = [{name: qpcell.detect(images[name], model=model, **options) for name in others} for model in (start, tuned)]
+    rules = {"outlines at IoU 0.5": {"matching": "iou"}} if case.truth == "labels" else {}
+    rules |= {"centres within 6 µm": {"max_distance_um": 6, "pixel_size_um": case.pixel_size_um}}
+    for rule, matching in rules.items():
+        scores = [[image.counts for image in qpcell.evaluate(each, others, **matching).images] for each in found]
+        before, after = (sum(each[1:], each[0]) for each in scores)
+        yield [
+            case.folder,
+            cells,
+            f"{timing.seconds:.0f}",
+            f"{timing.peak_mb:.0f}",
+            rule,
+            f"{before.f1:.3f}",
+            f"{after.f1:.3f}",
+            f"{(1 - after.f1) / (1 - before.f1):.2f}",
+            f"{sum(new.f1 > old.f1 for old, new in zip(*scores, strict=True))} of {len(others)}",
+        ]
 
 
 def main() -> None:
@@ -78,9 +79,8 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as work:
                 yield from measure(case, start, Path(work))
 
-    header = ["set", "corrected cells", "seconds", "peak MB", "F1 before", "F1 after", "error ratio", "images better"]
+    header = ["set", "cells", "seconds", "peak MB", "F1 of", "before", "after", "ratio of 1 - F1", "images better"]
     print_table(header, rows())
-    print("\nF1 is at IoU 0.5 for labels, and of centres within 6 µm for points. The error is 1 - F1.")
 
 
 if __name__ == "__main__":
