@@ -1,5 +1,6 @@
 """The commands that a batch can run, all in the form of an assay: `command(slide, output, **options)`."""
 
+import gc
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -34,7 +35,11 @@ class Answer:
 
 def answer(command: str, slide: Location, output: Path, options: dict[str, Any]) -> Answer:
     result = _function(command)(slide, output, **options)
-    return Answer(result.headline, result.rows, tuple(result.files))
+    kept = Answer(result.headline, result.rows, tuple(result.files))
+    del result
+    if command != "detect":
+        gc.collect()  # rendering a page leaves cycles that hold the result, and with it its tiles on disk
+    return kept
 
 
 def option_types(command: str) -> dict[str, Any]:
@@ -48,6 +53,10 @@ def option_types(command: str) -> dict[str, Any]:
         else:
             types = get_type_hints(get_args(hint)[0] if get_origin(hint) is Unpack else Options) | types
     return types
+
+
+def takes(hint: Any, kind: type) -> bool:
+    return kind in (get_origin(each) or each for each in (hint, *get_args(hint)))
 
 
 def file_suffix(output: Path) -> str | None:

@@ -11,20 +11,21 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from qpcell.batches.commands import option_types
+from qpcell.batches.commands import option_types, takes
 from qpcell.detectors.catalogue import BUNDLED, CLASSICAL, MODELS_FOLDER
 from qpcell.detectors.spec import Spec
 from qpcell.errors import QpcellError, UsageError
+from qpcell.objects.collection import Objects
 from qpcell.objects.regions import file_named, is_folder_of_objects
 from qpcell.pipeline.ids import run_key
 from qpcell.pipeline.options import NOT_IN_FILE_NAMES, Options, Settings
 from qpcell.pipeline.stamps import slide_stamp, stamp
 from qpcell.slides.folders import files_of, find_slides
 from qpcell.slides.locations import Location, file_name, is_url, slide_name
+from qpcell.slides.slide import Slide
 from qpcell.stains.deconvolution import Stains
 from qpcell.version import __version__
 
-_OBJECT_OPTIONS = ("regions", "objects")
 _NOT_DECISIVE = {"workers", "scheduler", "device", "overwrite", "progress"}
 _RESERVED_NAMES = ("summary", "index")
 
@@ -34,6 +35,8 @@ class Job:
     command: str
     slide: Location
     options: dict[str, Any]
+    types: dict[str, Any]
+    """The annotation of each of the command's options."""
     has_own_options: bool
     """Whether a sheet gave some, so that a wrong one is this slide's fault alone."""
     name: str = ""
@@ -68,7 +71,9 @@ class Job:
         with suppress(QpcellError, OSError):  # the run itself will say what is wrong
             if option == "model" and isinstance(value, str):
                 texts = [member.name for member in Spec.parse(value, [*BUNDLED, *CLASSICAL]).members]
-            if option in _OBJECT_OPTIONS:
+            if takes(self.types[option], Slide) and not is_url(value):
+                return slide_stamp(Path(value))
+            if takes(self.types[option], Objects):
                 path = Path(value)
                 return stamp(files_of(file_named(path, self.name) if is_folder_of_objects(path) else path))
         files = [Path(text) for text in filter(os.path.isfile, texts)]
@@ -82,7 +87,7 @@ def plan_jobs(command: str, inputs: Iterable[Location], options: dict[str, Any])
     types = option_types(command)
     if unknown := options.keys() - types.keys():
         raise UsageError(f'There is no option "{min(unknown)}". See help(qpcell.{command}).')
-    options = {name: value for name, value in options.items() if value is not None and value != ()}
+    options = {name: value for name, value in options.items() if value is not None and not _is_empty(value)}
     found: dict[Any, Job] = {}
     for location in inputs:
         entries: list[tuple[Location, dict[str, Any]]] = [(location, {})]
@@ -92,23 +97,26 @@ def plan_jobs(command: str, inputs: Iterable[Location], options: dict[str, Any])
             entries = read_sheet(Path(location), types)
         for entry, own in entries:
             for slide in find_slides([entry]):
-                job = Job(command, slide, options | own, bool(own))
+                job = Job(command, slide, options | own, types, bool(own))
                 found.setdefault((job.source, repr(own)), job)
     jobs = list(found.values())
 
     if plain := [job for job in jobs if not job.has_own_options]:
         shared: Any = {name: value for name, value in plain[0].options.items() if name in Options.__optional_keys__}
         Settings(shared)
-    for option in _OBJECT_OPTIONS:
-        value = options.get(option)
+    for option, value in options.items():
         is_folder = isinstance(value, str | os.PathLike) and is_folder_of_objects(Path(value))
-        if value is not None and not is_folder and sum(job.options[option] is value for job in jobs) > 1:
+        if takes(types[option], Objects) and not is_folder and sum(job.options[option] is value for job in jobs) > 1:
             raise UsageError(
                 f"One file of {option} cannot serve several slides. Give a folder with NAME.geojson for each."
             )
     if len(jobs) > 1 and "overlay" in options:
         raise UsageError("--overlay draws one slide. Run the slides one by one, or leave it out.")
     return [replace(job, name=name) for job, name in zip(jobs, _distinct_names(jobs), strict=True)]
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, list | tuple) and not value
 
 
 def _distinct_names(jobs: list[Job]) -> list[str]:

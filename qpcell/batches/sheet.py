@@ -3,9 +3,10 @@
 import logging
 import os
 from pathlib import Path
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 from qpcell.errors import InputError
+from qpcell.objects.collection import Objects
 from qpcell.objects.formats.spreadsheet import Rows, Sheet, column_key
 from qpcell.slides.locations import Location, is_url
 
@@ -32,7 +33,7 @@ def read_sheet(path: Path, types: dict[str, Any]) -> list[tuple[Location, dict[s
     if unused := [f'"{name}"' for column, name in enumerate(sheet.names) if column not in used and column_key(name)]:
         logger.warning("%s has columns that name no option, and are not used: %s.", path.name, ", ".join(unused))
 
-    values = {option: _values(rows, column, types[option], option) for option, column in columns.items()}
+    values = {option: _values(rows, column, types[option]) for option, column in columns.items()}
     entries: list[tuple[Location, dict[str, Any]]] = []
     for row, text in enumerate(rows.texts(slide_column)):
         if not text or not text.isprintable():
@@ -42,8 +43,10 @@ def read_sheet(path: Path, types: dict[str, Any]) -> list[tuple[Location, dict[s
     return entries
 
 
-def _values(rows: Rows, column: int, hint: Any, option: str) -> list[Any]:
+def _values(rows: Rows, column: int, hint: Any) -> list[Any]:
     kinds = {get_origin(each) or each for each in (hint, *get_args(hint))}
+    literals = (each for each in (hint, *get_args(hint)) if get_origin(each) is Literal)
+    choices = {str(choice).casefold(): choice for each in literals for choice in get_args(each)}
     texts = rows.texts(column)
     if str not in kinds and kinds & {float, int}:
         numbers = rows.numbers(column, blank=float("nan")).tolist()
@@ -57,11 +60,13 @@ def _values(rows: Rows, column: int, hint: Any, option: str) -> list[Any]:
             raise rows.error(row, column, "holds a line break or a control character. Correct it")
         if bool in kinds and text.casefold() in _TRUTH:
             values.append(_TRUTH[text.casefold()])
+        elif text.casefold() in choices:
+            values.append(choices[text.casefold()])
         elif text and kinds <= {bool, type(None), type(bool | None)}:
             raise rows.error(row, column, "is neither yes nor no. Correct it")
         elif text and os.PathLike in kinds:
             file = _beside(rows.sheet.path, text)
-            values.append(file if option in ("regions", "objects") or os.path.lexists(file) else text)
+            values.append(file if Objects in kinds or os.path.lexists(file) else text)
         else:
             values.append(text or None)
     return values

@@ -19,6 +19,7 @@ from qpcell.pipeline.measuring import Measurer
 from qpcell.pipeline.options import Settings
 from qpcell.pipeline.outputs import check_output
 from qpcell.pipeline.plan import Box, plan_tiles
+from qpcell.pipeline.scale import working_view
 from qpcell.pipeline.stamps import slide_stamp
 from qpcell.pipeline.store import TileStore
 from qpcell.pipeline.survey import Survey
@@ -79,6 +80,8 @@ class Run:
 
     @cached_property
     def survey(self) -> Survey:
+        if self.slide.pixel_size_xy_um:  # refuses pixels that are too coarse, before the whole slide is read
+            working_view(self.slide, self.slide.pixel_size_xy_um, 1)
         return Survey.of(self.slide, self.appearance, self.model, self.settings.device)
 
     @cached_property
@@ -135,14 +138,14 @@ class Run:
         return self.regions.with_areas_of(self.also_searched) if self.regions and self.also_searched else self.regions
 
     def _resume_key(self, cores: list[Box]) -> str:
-        slide = self.slide
+        slide, searched = self.slide, self._searched
         if slide.path is not None:
             pixels: Any = slide_stamp(slide.path)
         elif isinstance(slide.source, str):
             pixels = slide.source, zlib.crc32(self.appearance.overview.pixels.data)
         else:  # nothing cheap tells one array from another
             pixels = secrets.token_hex()
-        decisive = self.provenance, pixels, cores, self.regions and self.regions.names
+        decisive = self.provenance, pixels, cores, searched and (searched.names, searched.describe())
         return run_key(repr(decisive)).hex()
 
     @cached_property
