@@ -44,7 +44,7 @@ class Stains:
                 msgspec.convert([float(value) for value in triple.split()], Rgb)
                 for triple in [*(fields[f"Values {n}"] for n in numbers), fields.get("Background", "255 255 255")]
             )
-            if not np.isfinite([*vectors, background]).all() or min(background) <= 0:
+            if not np.isfinite([*vectors, background]).all() or min(background) < 1:
                 raise ValueError("a value is out of range")
             if len(vectors) < 2 or np.linalg.matrix_rank(vectors, tol=1e-3) < len(vectors):
                 raise ValueError("two or three different stains are needed")
