@@ -27,6 +27,7 @@ from qpcell.stains.deconvolution import Stains
 from qpcell.version import __version__
 
 _NOT_DECISIVE = {"workers", "scheduler", "device", "overwrite", "progress"}
+_FACTS_OF_ONE_SAMPLE = {"ihc", "recount"}
 _RESERVED_NAMES = ("summary", "index")
 
 
@@ -106,7 +107,10 @@ def plan_jobs(command: str, inputs: Iterable[Location], options: dict[str, Any])
         Settings(shared)
     for option, value in options.items():
         is_folder = isinstance(value, str | os.PathLike) and is_folder_of_objects(Path(value))
-        if takes(types[option], Objects) and not is_folder and sum(job.options[option] is value for job in jobs) > 1:
+        is_shared = value is not False and sum(job.options[option] is value for job in jobs) > 1
+        if is_shared and option in _FACTS_OF_ONE_SAMPLE:
+            raise UsageError(f"One {option} value cannot serve several slides. Give it as a column of a batch sheet.")
+        if is_shared and takes(types[option], Objects) and not is_folder:
             raise UsageError(
                 f"One file of {option} cannot serve several slides. Give a folder with NAME.geojson for each."
             )

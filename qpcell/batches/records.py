@@ -78,7 +78,8 @@ class ResultsFolder:
     def write_summary(self, current: Iterable[Record]) -> None:
         """`current` are the slides of this run, whether or not it has come to them."""
         with locked(self._summary), locked(self._index):
-            earlier = {name: each for name, each in self._records().items() if each.error or self._has_files(each)}
+            own = {name: each for name, each in self._records().items() if each.command == self._command}
+            earlier = {name: each for name, each in own.items() if each.error or self._has_files(each)}
             latest = earlier | {record.name.casefold(): record for record in current}
             records = [latest[name] for name in sorted(latest)]
             rows = [row for record in records for row in _rows(record)]
