@@ -169,7 +169,7 @@ class Scope:
         return [text for text, applies in said.items() if applies]
 
     def _is_kept(self, xy: Points) -> NDArray[np.bool_]:
-        kept = np.isfinite(xy).all(axis=1)
+        kept = np.isfinite(xy[:, 0])
         kept[_pairs(self._outside, xy)[0]] = False
         return kept
 

@@ -71,7 +71,7 @@ def _seeds(mask: NDArray[np.uint8]) -> tuple[Points, float]:
     count, labels = cv2.connectedComponents(solid)
     if count == 1:
         return np.empty((0, 2)), 0
-    deepest = np.zeros(count, np.float32)
+    labels, deepest = np.asarray(labels, np.int32), np.zeros(count, np.float32)
     np.maximum.at(deepest, labels.ravel(), depth.ravel())
     radius = float(np.median(deepest[labels[solid > 0]]))
     return np.asarray(

@@ -99,7 +99,7 @@ class Shortlist:
         if len(rows):
             table, joined = ObjectTable.concat([self.table, table[rows]]), np.concatenate([self.ranks, ranks[rows]])
             order = np.lexsort((*table.geometry.centroids().T, joined))[: self.count]
-            self.table, self.ranks = table[order], joined[order]
+            self.table, self.ranks = table[order], joined[order].astype(np.float64)
 
 
 def overview(
@@ -127,7 +127,8 @@ def overview(
         layers.append(
             layer(each.name, _css(each.color), annotations.geometry[annotations.class_codes == code].to_shapely())
         )
-    names = [(*shapely.get_coordinates(shape.point_on_surface())[0], name) for shape, name in places if shape.area]
+    inner = ((shape.point_on_surface(), name) for shape, name in places if shape.area)
+    names = [(point.x, point.y, name) for point, name in inner]
     return replace(view, layers=[each for each in layers if each.lines], names=names, heat=heat)
 
 
@@ -137,8 +138,8 @@ def fields(slide: Slide, objects: Objects, windows: Mapping[str, Window], render
     for table in objects.batches() if windows else ():
         bounds = table.geometry.bounds()
         for caption, (x, y, width, height) in windows.items():
-            seen = (bounds[:, 2:] > (x, y)).all(axis=1) & (bounds[:, :2] < (x + width, y + height)).all(axis=1)
-            if seen.any():
+            seen = np.flatnonzero(((bounds[:, 2:] > (x, y)) & (bounds[:, :2] < (x + width, y + height))).all(axis=1))
+            if len(seen):
                 found[caption].append(replace(table, measurements={})[seen])
     return [
         View.of(slide, window, f"{number}. {caption}", ObjectTable.concat(found[caption]), 1024, render)

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 
 from qpcell.stains.deconvolution import DAB, HEMATOXYLIN, Rgb, Stains, optical_density
 
-# Haematoxylin absorbs about 0.4 times as much blue as green, and DAB 1.4 times. Over this range, a slide's bluest
-# nuclei go from being a greyer haematoxylin to all holding some DAB.
-_BLUE_TO_GREEN = (0.56, 0.66)
+# Haematoxylin absorbs about 0.4 times as much blue as green, and DAB 1.4 times. A slide's bluest nuclei are
+# believed between the middle two ratios. Above, they all hold some DAB; below, their surroundings do.
+_BLUE_TO_GREEN = (0.2, 0.3, 0.56, 0.66)
+# A violet haematoxylin absorbs more blue too, but unlike a mixture with DAB it leaves the plane of the two stains.
+_VIOLET = np.cross(DAB, HEMATOXYLIN) * 3.3
 _LEAST_DAB_BLUE_TO_RED = 1.8
 # Paler pixels have no reliable colour, and darker ones scatter the light.
 _USABLE_DENSITY = (0.25, 1.5)
@@ -21,8 +23,12 @@ _MOST_TINT = 0.85
 
 def estimate_hdab(rgb: NDArray[np.uint8]) -> Stains:
     """Take (pixel, 3), sampled from tissue and smoothed enough to average out noise."""
-    white = _light(rgb)
-    density = optical_density(rgb[:, None], white)[:, 0]
+    brightness = rgb.sum(axis=1)
+    light, pale = (
+        np.median(rgb[brightness >= least], axis=0).clip(1) for least in np.quantile(brightness, [0.97, 0.7])
+    )
+    # Against the pale tissue, so that a brown wash over everything is not taken for part of the haematoxylin.
+    density = optical_density(rgb[:, None], _rounded(pale))[:, 0]
     length = np.linalg.norm(density, axis=1)
     usable = (length > _USABLE_DENSITY[0]) & (length < _USABLE_DENSITY[1])
     colours = density[usable] / length[usable, None]
@@ -31,17 +37,13 @@ def estimate_hdab(rgb: NDArray[np.uint8]) -> Stains:
     hematoxylin, dab = np.array(HEMATOXYLIN), np.array(DAB)
     if (is_blue := (blue < 0.75 * green) & (red > 0.7 * green)).sum() >= _LEAST_PIXELS:
         found = _purer_half(colours[is_blue], blue[is_blue])
-        hematoxylin += np.interp(found[2] / found[1], _BLUE_TO_GREEN, [1, 0]) * (found - hematoxylin)
+        greyness = found[2] / found[1] - max(0, found @ _VIOLET)
+        hematoxylin += np.interp(greyness, _BLUE_TO_GREEN, [0, 1, 1, 0]) * (found - hematoxylin)
     if (is_brown := (blue > _LEAST_DAB_BLUE_TO_RED * red) & (blue > green) & (green > red)).sum() >= _LEAST_PIXELS:
         dab = _purer_half(colours[is_brown], red[is_brown])
+    # A frame may hold no glass, and then its lightest pixels are stained.
+    white = _rounded(light.clip(_MOST_TINT * light.max()))
     return Stains(("Hematoxylin", "DAB"), (_rounded(hematoxylin), _rounded(dab)), white)
-
-
-def _light(rgb: NDArray[np.uint8]) -> Rgb:
-    """The lightest pixels, unless they are so coloured that they must be stained: a frame may hold no glass."""
-    brightness = rgb.sum(axis=1)
-    light = np.median(rgb[brightness >= np.quantile(brightness, 0.97)], axis=0).clip(1)
-    return _rounded(light.clip(_MOST_TINT * light.max()))
 
 
 def _purer_half(colours: NDArray[np.floating], impurity: NDArray[np.floating]) -> NDArray[np.float64]:

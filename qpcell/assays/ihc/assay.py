@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qpcell.assays.assay import Assay, AssayOptions, Result, run_assay
 from qpcell.assays.density import Grid
-from qpcell.assays.ihc.dust import without_dust
+from qpcell.assays.ihc.finding import Strengthened, without_dust
 from qpcell.assays.ihc.page import Evidence, headline
 from qpcell.assays.ihc.protocol import MARKER_NAMES, Marker, Protocol, TumourType
 from qpcell.assays.ihc.scores import GUIDELINES, INTENSITY_CLASSES, LEAST_CELLS, NO_BAND, scores
@@ -88,20 +88,25 @@ class Ihc(Assay):
         self.guideline = GUIDELINES.get((protocol.marker, protocol.tumour_type))
 
     def prepare(self, run: Run) -> dict[str, Any]:
-        self.signal, self.limits = self._signal(run), self.protocol.thresholds
+        self.signal, self.limits, gain = self._signal(run), self.protocol.thresholds, 1.0
         if self.signal.stains:
             run.survey = without_dust(run.survey)
         if not self.limits:
-            self.signal, cut_off = self.signal.fitted(run.survey, self.protocol.stain_vectors)
+            self.signal, cut_off, gain = self.signal.fitted(run.survey, self.protocol.stain_vectors)
             self.limits = (cut_off, *(GRADES_OD if self.signal.stains else ()))
         self.limits = self.limits if self.protocol.grades else self.limits[:1]
         if self.protocol.tma and run.regions is None:
             run.regions = find_cores(run.slide, run.survey.tissue)
         stains = self.signal.stains
+        # A model of the user's choice gets the pixels that it was trained or tuned on.
+        gain = gain if run.model is None else 1.0
+        if stains and gain > 1:
+            run.survey = replace(run.survey, detector=Strengthened(run.survey.detector, stains, gain))
         return {
             "protocol": self.protocol,
             "measurement": self.signal.name,
             "cut_offs": self.limits,
+            "detection_gain": gain,
             "stain_vectors": stains and dict(zip(stains.names, stains.vectors, strict=True)),
             "background": stains.background if stains else self.signal.floor,
         }
@@ -194,7 +199,7 @@ class Ihc(Assay):
         # The cores of a TMA are different tumours, so only each core has a result.
         cores = run.regions.table if run.regions and (run.regions.table.types == ObjectType.TMA_CORE).any() else None
         evidence.spot = spot = None if cores else grid.hot_spot(grid.sums[0], grid.sums[1], LEAST_CELLS)
-        hot = spot and scores([int(spot.weight - spot.value), 0, 0, 0, int(spot.value), 0], graded=False)
+        hot = scores([int(spot.weight - spot.value), 0, 0, 0, int(spot.value), 0], graded=False) if spot else None
         by_group = [scores(row[:_OTHER], graded=graded) for row in counts.tolist()]
         for group, each in zip(scope.groups, by_group, strict=True):
             each |= {"cells_per_mm2": group.per_mm2(each["cells"]), "positive_per_mm2": group.per_mm2(each["positive"])}

@@ -1,6 +1,7 @@
 """What the report shows of an IHC score, so that a reader can check it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,6 +59,7 @@ class Evidence:
 
     def add(self, table: ObjectTable, counted: NDArray[np.bool_], positive: NDArray[np.bool_]) -> None:
         values = np.where(counted, table.measurement(self.signal.name), np.nan)
+        table = replace(table, measurements={self.signal.name: values})
         self._above_nearby += (values[:, None] >= self._nearby_limits).sum(axis=0)
         for side, rows in enumerate((~positive, positive)):
             self._histograms[side] += np.histogram(values[rows].clip(*self._edges[[0, -1]]), self._edges)[0]

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from qpcell.assays.ihc.finding import counterstain_gain
 from qpcell.measure.intensity import Intensities
 from qpcell.objects.raster import pixel_runs, split_runs
 from qpcell.objects.table import ObjectTable
@@ -58,28 +59,29 @@ class Signal:
         """The measurement. Without a background it is QuPath's own."""
         return f"{self.compartment.title()}: {self.label}: {'Mean' if self.floor is None else 'Above background'}"
 
-    def fitted(self, survey: Survey, own_stains: Stains | None) -> tuple[Self, float]:
-        """Take the stains, background and cut-off from fields all over the tissue, whatever the tiles and regions."""
+    def fitted(self, survey: Survey, own_stains: Stains | None) -> tuple[Self, float, float]:
+        """Take stains and background from all over the tissue. Also return the cut-off and the counterstain's gain."""
         on_tissue = survey.appearance.contrast().strength * survey.tissue.mask
         windows = Contrast(on_tissue, survey.tissue.downsample).fields(survey.view, _SAMPLE_FIELDS) or [(0, 0, 1, 1)]
         fields = [survey.view.read(*window, self._channels) for window in windows]
         step = max(1, round(_SMOOTHING_UM / survey.pixel_size_um))
         smooth = [cv2.blur(field.astype(np.float32), (step, step)).reshape(field.shape) for field in fields]
-        pixels = np.concatenate([each[::step, ::step].reshape(-1, each.shape[2]) for each in smooth])
+        pixels = np.concatenate([each[::step, ::step].reshape(-1, len(self._channels)) for each in smooth])
         if self.channel is None:
-            # Black is padding or a field stop, unless it is little enough to be the darkest nuclei.
             rgb = self.appearance.image(pixels[:, None])[:, 0]
-            signal = replace(self, stains=own_stains or estimate_hdab(rgb), floor=0.0, ceiling=_MOST_BACKGROUND_OD)
-            amounts = signal._amounts(pixels[rgb.any(axis=1) | (rgb.any(axis=1).mean() > 0.9)])
+            stains = own_stains or estimate_hdab(rgb)
+            signal = replace(self, stains=stains, floor=0.0, ceiling=_MOST_BACKGROUND_OD)
+            amounts = signal._amounts(pixels) * rgb.any(axis=1)  # Pure black is padding, or a field stop.
             strong = _strong(amounts - np.quantile(amounts, 0.25).clip(0, _MOST_BACKGROUND_OD), 2 * _CUT_OFF_OD[0])
-            return signal, round(float(np.clip(_SHARE_OF_STRONG * strong, *_CUT_OFF_OD)), 3)
+            cut_off = round(float(np.clip(_SHARE_OF_STRONG * strong, *_CUT_OFF_OD)), 3)
+            return signal, cut_off, counterstain_gain(rgb, stains)
         amounts = np.nan_to_num(pixels[:, 0])
         floor = float(np.quantile(amounts, 0.1))
         noise = 1.25 * np.median([np.nanmean(np.abs(raw - even)) for raw, even in zip(fields, smooth, strict=True)])
         least = max(3 * float(noise), 0.25 * abs(floor), 2 if self.view.slide.dtype.kind != "f" else 1e-9)
         strong = _strong(amounts - floor, least)
         signal = replace(self, floor=floor, ceiling=floor + max(least, strong / 2))
-        return signal, float(f"{max(least, 0.25 * strong):.3g}")
+        return signal, float(f"{max(least, 0.25 * strong):.3g}"), 1.0
 
     def __call__(self, table: ObjectTable) -> NDArray[np.float32]:
         scale = np.array([self.view.downsample_x, self.view.downsample_y])
