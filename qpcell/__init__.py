@@ -9,6 +9,7 @@ from qpcell.version import __version__
 if TYPE_CHECKING:
     from qpcell.assays.her2.assay import her2 as her2
     from qpcell.assays.ihc.assay import ihc as ihc
+    from qpcell.assays.mitoses.assay import mitoses as mitoses
     from qpcell.assays.ploidy.assay import ploidy as ploidy
     from qpcell.assays.qc.assay import qc as qc
     from qpcell.batches.batch import batch as batch
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from qpcell.report.pages import write_report as write_report
     from qpcell.slides.opening import open_slide as open_slide
     from qpcell.slides.slide import Slide as Slide
+    from qpcell.stains.normalisation import normalise_stains as normalise_stains
     from qpcell.training import train as train
 
 # Loaded on first use, so that the command starts at once.
@@ -41,6 +43,8 @@ _HOMES = {
     "her2": "assays.her2.assay",
     "ihc": "assays.ihc.assay",
     "list_models": "detectors.listing",
+    "mitoses": "assays.mitoses.assay",
+    "normalise_stains": "stains.normalisation",
     "open_slide": "slides.opening",
     "overlay": "report.overlay",
     "qc": "assays.qc.assay",

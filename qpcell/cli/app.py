@@ -18,6 +18,7 @@ COMMANDS = (
     "detect",
     "ihc",
     "her2",
+    "mitoses",
     "qc",
     "ploidy",
     "objects",

@@ -1,0 +1,1 @@
+"""Mitotic figures on H&E, and the Nottingham mitotic score."""

@@ -1,0 +1,83 @@
+"""What the report on mitoses shows, and the objects that its gallery saves."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import shapely
+
+from qpcell.assays.assay import Result
+from qpcell.assays.corrections import marked
+from qpcell.assays.density import Grid, HotSpot
+from qpcell.assays.mitoses.model import ATYPICAL, MITOSIS, NOT_MITOSIS, PROBABILITY
+from qpcell.assays.scope import Scope
+from qpcell.objects.collection import Objects
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.table import ObjectTable, ObjectType
+from qpcell.pipeline.run import Run
+from qpcell.report.assay import Heat, gallery, overview
+from qpcell.report.tables import Table
+
+_MOST_FIGURES, _MOST_DOUBTFUL = 300, 24
+_GALLERY_UM = 32.0
+_HEAT_SIGMA_UM = 200.0
+
+
+def headline(summary: dict[str, Any], scope: Scope) -> str:
+    count, spot = summary["mitoses"], summary["hot_spot"]
+    parts = [f"{count:,} {'mitosis' if count == 1 else 'mitoses'} {scope.label}".strip()]
+    if summary["per_mm2"] is not None:
+        parts.append(f"{summary['per_mm2']:.1f} per mm²")
+    if spot:
+        parts.append(f"{spot['mitoses']} in the hot spot")
+    if not summary["reviewed"]:
+        parts.append("not reviewed")
+    return ", ".join([*parts, f"score {summary['score']}"] if summary["score"] else parts)
+
+
+def page(
+    run: Run, scope: Scope, result: Result, candidates: ObjectTable, grid: Grid, spot: HotSpot | None
+) -> dict[str, Any]:
+    slide, survey = run.slide, run.survey
+    px_per_um = survey.view.downsample_x / survey.pixel_size_um
+    xy = candidates.geometry.centroids()
+    candidates = candidates[scope.in_total(xy) & shapely.intersects_xy(spot.shape if spot else scope.outline, *xy.T)]
+    ranked = candidates[np.lexsort((*candidates.geometry.centroids().T, -candidates.measurement(PROBABILITY)))]
+    counted = ranked.in_classes([MITOSIS.name])
+    shown = ranked[np.concatenate([np.flatnonzero(counted)[:_MOST_FIGURES], np.flatnonzero(~counted)[:_MOST_DOUBTFUL]])]
+    captions = [
+        ("Added" if np.isnan(probability) else f"{probability:.2f}") + (", atypical" if atypical == 1 else "")
+        for probability, atypical in zip(shown.measurement(PROBABILITY), shown.measurement(ATYPICAL), strict=True)
+    ]
+    pictures = gallery(slide, shown, captions, _GALLERY_UM * px_per_um)
+    shown = replace(shown, parents=np.zeros_like(shown.parents))
+    saved = ObjectTable.concat([marked(Objects.of(shown)).table(), result.annotations])
+
+    heat = None
+    if spot:
+        density = grid.heat(grid.sums[0], grid.tissue_mm2(), _HEAT_SIGMA_UM * px_per_um)
+        heat = Heat.of(density, grid.bin_px, "Mitoses per mm²", max(2 * spot.value / spot.weight, 10))
+    figures = result.objects.table()
+    dots = ObjectTable.of(
+        Geometries.from_points(figures.geometry.centroids()),
+        object_type=ObjectType.DETECTION,
+        classes=[MITOSIS],
+        class_codes=0,
+    )
+    columns = {"mitoses": "{:,}", "atypical": "{:,}", "area_mm2": "{:.3g}", "per_mm2": "{:.1f}"}
+    rows = [
+        [row["region"] or "Total", *("" if row[key] is None else form.format(row[key]) for key, form in columns.items())]
+        for row in result.rows
+    ]
+    return {
+        "overview": overview(slide, run.regions, ObjectTable.concat([result.annotations, dots]), heat=heat),
+        "fields": [],
+        "table": Table("", ["", "Mitoses", "Atypical", "Area, mm²", "Per mm²"], rows),
+        "candidates": list(zip(pictures, shown.in_classes([MITOSIS.name]).tolist(), strict=True)),
+        "not_shown": max(0, int(counted.sum()) - _MOST_FIGURES),
+        "review": {
+            "file": Objects.of(saved, result["qpcell"]).__geo_interface__,
+            "name": f"{slide.name}.reviewed.geojson",
+            "classes": [{"name": each.name, "color": each.color} for each in (NOT_MITOSIS, MITOSIS)],
+        },
+    }
