@@ -18,7 +18,8 @@ REGION = '<img src=x onerror="document.title=1"> Ü&'
 READER = """<script>
 onload = () => {
   const panel = document.querySelector(".fields"), svg = panel.querySelector("svg");
-  const shown = () => [...svg.querySelectorAll("g[stroke]")].filter(g => getComputedStyle(g).display != "none").map(g => g.dataset.layer);
+  const shown = () => [...svg.querySelectorAll("g[stroke]")]
+    .filter(g => getComputedStyle(g).display != "none").map(g => g.dataset.layer);
   const seen = { title: document.title, before: shown(), width: svg.viewBox.baseVal.width };
   panel.querySelector("[value=Negative]").click();
   svg.dispatchEvent(new MouseEvent("click"));

@@ -27,13 +27,15 @@ GRADES_OD = (0.4, 0.6)
 
 # The blush on unstained nuclei grows with the strength of the real staining, so the cut-off does too, within limits.
 _SHARE_OF_STRONG = 0.13
-_CUT_OFF_OD = (0.1, 0.3)
+_LEAST_CUT_OFF_OD, _MOST_CUT_OFF_OD = 0.1, 0.3
+# A brown wash is never even, so this much of it may remain after it is taken off.
+_UNEVEN_SHARE = 0.1
 # Surroundings darker than this are stained nuclei packed together, not background.
 _MOST_BACKGROUND_OD = 0.35
 _RINGS_UM = np.array([1.5, 3.0])
 _DIRECTIONS = np.exp(2j * np.pi * np.arange(16) / 16).view(np.float64).reshape(-1, 2)
-# Below the median, so that stained neighbours may fill most of the rings.
-_BACKGROUND_QUANTILE = 0.35
+# Below the median, so that stained neighbours may fill half of the rings.
+_BACKGROUND_QUANTILE = 0.45
 _SAMPLE_FIELDS = 16
 _SMOOTHING_UM = 2.0
 
@@ -72,8 +74,10 @@ class Signal:
             stains = own_stains or estimate_hdab(rgb)
             signal = replace(self, stains=stains, floor=0.0, ceiling=_MOST_BACKGROUND_OD)
             amounts = signal._amounts(pixels) * rgb.any(axis=1)  # Pure black is padding, or a field stop.
-            strong = _strong(amounts - np.quantile(amounts, 0.25).clip(0, _MOST_BACKGROUND_OD), 2 * _CUT_OFF_OD[0])
-            cut_off = round(float(np.clip(_SHARE_OF_STRONG * strong, *_CUT_OFF_OD)), 3)
+            wash = np.quantile(amounts, 0.25).clip(0, _MOST_BACKGROUND_OD)
+            strong = _strong(amounts - wash, 2 * _LEAST_CUT_OFF_OD)
+            lowest = _LEAST_CUT_OFF_OD + _UNEVEN_SHARE * wash
+            cut_off = round(float(np.clip(_SHARE_OF_STRONG * strong, lowest, _MOST_CUT_OFF_OD)), 3)
             return signal, cut_off, counterstain_gain(rgb, stains)
         amounts = np.nan_to_num(pixels[:, 0])
         floor = float(np.quantile(amounts, 0.1))
