@@ -193,6 +193,6 @@ def _write(assay: Assay, run: Run, scope: Scope, result: Result, files: list[Pat
             partial.write_bytes(msgspec.json.format(msgspec.json.encode(result.summary)) + b"\n")
             summary_file.unlink(missing_ok=True)
             for path in object_files:
-                everything.write(path)
+                everything.write(path, overwrite=True)
             context = {"title": run.slide.name, "result": result, "settings": what_was_run(result["qpcell"])}
             write_page(page_file, f"{assay.command}.html", context | page.result(), overwrite=True)

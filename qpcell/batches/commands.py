@@ -14,10 +14,10 @@ import qpcell
 from qpcell.errors import UsageError
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.registry import WRITERS, format_of, suffix_of
+from qpcell.objects.outputs import check_output
 from qpcell.objects.regions import Regions
 from qpcell.pipeline.detection import detect
 from qpcell.pipeline.options import Options, Settings, several
-from qpcell.pipeline.outputs import check_output
 from qpcell.report.overlay import check_picture_path
 from qpcell.report.overlay import overlay as draw_overlay
 from qpcell.slides.locations import Location

@@ -14,7 +14,7 @@ from qpcell.batches.jobs import Job
 from qpcell.destination import HIDDEN, check_destination, locked, written_whole
 from qpcell.errors import OutputError
 from qpcell.objects.formats.csv_table import guarded
-from qpcell.pipeline.outputs import check_output, command_behind, is_edited
+from qpcell.objects.outputs import check_output, command_behind, is_edited
 from qpcell.pipeline.stamps import stamp
 
 _FIRST_COLUMNS = ("slide", "region", "status")

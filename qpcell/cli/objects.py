@@ -45,9 +45,11 @@ def validate(
 
 
 @app.command()
-def repair(file: File, output: Output, slide: Slide = None, as_json: options.Json = False) -> None:
+def repair(
+    file: File, output: Output, slide: Slide = None, overwrite: options.Overwrite = False, as_json: options.Json = False
+) -> None:
     """Make a file importable into QuPath, and report each change."""
-    done = objects.repair(file, output, slide=slide)
+    done = objects.repair(file, output, slide=slide, overwrite=overwrite)
     typer.echo(json.dumps(done.describe()) if as_json else "\n".join(repair_lines(output, done)))
 
 
@@ -61,6 +63,7 @@ def convert(
     exclude_class: options.ExcludeClasses = None,
     slide: Slide = None,
     pixel_size: options.PixelSize = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Write as GeoJSON, a table, a label image or ImageJ ROIs.
 
@@ -76,6 +79,7 @@ def convert(
         exclude_class=exclude_class or (),
         slide=slide,
         pixel_size_um=pixel_size,
+        overwrite=overwrite,
     )
     _report(written, output)
 
@@ -98,6 +102,7 @@ def filter_(
     region_class: options.RegionClasses = None,
     exclude_class: options.ExcludeClasses = None,
     slide: Slide = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Keep objects by class, type, measurement or region.
 
@@ -114,7 +119,7 @@ def filter_(
         exclude_class=exclude_class or (),
         slide=slide,
     )
-    _report(kept, kept.write(output))
+    _write(kept, output, slide, overwrite)
 
 
 @app.command()
@@ -127,6 +132,7 @@ def transform(
     simplify: Annotated[float | None, Option(metavar="PX", help="Drop vertices, moving no edge further.")] = None,
     to_points: Annotated[bool, Option("--to-points", help="Replace each outline by its centroid.")] = False,
     slide: Slide = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Scale, warp, shift, simplify or make points, in that order."""
     moved = objects.transform(
@@ -138,7 +144,7 @@ def transform(
         to_points=to_points,
         slide=slide,
     )
-    _report(moved, moved.write(output))
+    _write(moved, output, slide, overwrite)
 
 
 @app.command()
@@ -150,10 +156,11 @@ def merge(
         float, Option(metavar="SHARE", help="The overlap, over the union, that makes a duplicate.")
     ] = 0.5,
     slide: Slide = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Join files, keeping one of each set of duplicates."""
     merged = objects.merge(files, keep=keep, min_iou=min_iou, slide=slide)
-    _report(merged, merged.write(output))
+    _write(merged, output, slide, overwrite)
 
 
 @app.command()
@@ -169,6 +176,7 @@ def measure(
     measurements: options.MeasurementSet = "default",
     stain_vectors: options.StainVectors = None,
     workers: options.Workers = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Measure existing outlines on their slide."""
     measured = objects.measure(
@@ -183,7 +191,7 @@ def measure(
         stain_vectors=stain_vectors,
         workers=workers,
     )
-    _report(measured, measured.write(output))
+    _write(measured, output, slide, overwrite)
 
 
 @app.command()
@@ -198,10 +206,16 @@ def classify(
         list[str] | None, Option("--name", metavar="CLASS", help="Your own classes, lowest first. Repeatable.")
     ] = None,
     slide: Slide = None,
+    overwrite: options.Overwrite = False,
 ) -> None:
     """Classify objects by thresholds on a measurement."""
     graded = objects.classify(file, measurement, thresholds, names=names or (), slide=slide)
-    _report(graded, graded.write(output))
+    _write(graded, output, slide, overwrite)
+
+
+def _write(result: "Objects", output: Path, slide: str | None, overwrite: bool) -> None:
+    result.sources += (Path(slide),) if slide else ()
+    _report(result, result.write(output, overwrite=overwrite))
 
 
 def _report(written: "Objects", output: Path) -> None:

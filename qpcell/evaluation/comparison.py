@@ -191,7 +191,7 @@ class _Entry:
                 self.by_matching.setdefault(method, []).append(replace(trial, method=method).score())
         outcomes = trial.outcomes()
         if self.paths:
-            outcomes.write(self.paths[trial.name])
+            outcomes.write(self.paths[trial.name], overwrite=True)  # `destinations` has checked it
         if shown:
             table, (x, y, width, height) = outcomes.table(), shown.window
             left, top, right, bottom = table.geometry.bounds().T

@@ -6,10 +6,9 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from qpcell.errors import OutputError, UsageError
+from qpcell.errors import UsageError
 from qpcell.objects.formats.registry import WRITERS
-from qpcell.objects.reading import read_objects
-from qpcell.pipeline.outputs import check_output
+from qpcell.objects.outputs import check_output
 
 
 def is_file_name(output: Path) -> bool:
@@ -28,10 +27,7 @@ def destinations(
         raise UsageError(f"{output} names one file, but there are {len(images)} images. Give a folder.")
     files = input_paths(inputs)
     for path in paths.values():
-        check_output(path, files, overwrite=overwrite)
-        exists = not overwrite and path.name.lower().endswith((".geojson", ".geojson.gz")) and path.exists()
-        if exists and path.stat().st_size and (other := read_objects(path).provenance["command"]) != command:
-            raise OutputError(f"{path} is a result of 'qpcell {other}'. Choose another output, or give --overwrite.")
+        check_output(path, files, overwrite=overwrite, command=command)
     return paths
 
 

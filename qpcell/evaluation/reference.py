@@ -174,8 +174,8 @@ def consensus(
         tuple(unpaired),
     )
     for image, path in paths.items():
-        result.review[image].write(review_paths[image])
-        result.points[image].write(path)
+        result.review[image].write(review_paths[image], overwrite=overwrite)
+        result.points[image].write(path, overwrite=overwrite)
     return result
 
 

@@ -67,7 +67,7 @@ def evaluate(
         trial = Trial.of(name, ours, theirs, rule, areas)
         images.append(trial.score())
         if paths:
-            trial.outcomes().write(paths[name])
+            trial.outcomes().write(paths[name], overwrite=overwrite)
     return pooled(images, rule, unpaired)
 
 

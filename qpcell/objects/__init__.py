@@ -15,8 +15,11 @@ if TYPE_CHECKING:
     from qpcell.objects.operations.transforms import transform as transform
     from qpcell.objects.operations.validation import repair as repair
     from qpcell.objects.operations.validation import validate as validate
+    from qpcell.pipeline.measuring import measure_objects
 
-# Loaded on first use. Measuring needs pixels, so its code lives above this package, which itself never calls it.
+    measure = measure_objects
+
+# Loaded on first use. `measure` needs pixels, so it lives in a higher layer: an exception that pyproject.toml lists.
 _HOMES = {
     "classify": "objects.operations.classes:classify",
     "convert": "objects.operations.conversion:convert",

@@ -11,9 +11,10 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from qpcell.destination import check_destination, written_whole
+from qpcell.destination import written_whole
 from qpcell.extras import needs_extra
 from qpcell.objects.formats.registry import writer_for
+from qpcell.objects.outputs import check_output
 from qpcell.objects.table import ObjectTable
 
 if TYPE_CHECKING:
@@ -84,11 +85,15 @@ class Objects:
             return str(name)
         return objects_name(self.sources[0]) if self.sources else None
 
-    def write(self, path: str | os.PathLike[str], format: str | None = None) -> Path:
-        """Write the objects in one pass, in the format that the suffix names. The file appears only when complete."""
+    def write(self, path: str | os.PathLike[str], format: str | None = None, *, overwrite: bool = False) -> Path:
+        """Write the objects in one pass, in the format that the suffix names. The file appears only when complete.
+
+        It takes `overwrite` to replace a file that qpcell did not write, an edited one, or another command's result.
+        """
         path = Path(path)
         writer = writer_for(path, format)
-        check_destination(path, self.sources)
+        command = "objects" if "steps" in self.provenance else self.provenance.get("command", "objects")
+        check_output(path, self.sources, overwrite=overwrite, command=command, or_derived=True)
         with written_whole(path) as partial:
             writer(self, partial)
         return path

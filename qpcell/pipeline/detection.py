@@ -27,5 +27,5 @@ def detect(slide: SlideSource, output: PathLike | Sequence[PathLike] = (), **opt
         cells = run.over_tiles(run.find_cells, stream_to=outputs[0] if outputs else None)
         run.warn_if_empty(cells)
         for path in outputs[1:]:
-            cells.write(path)
+            cells.write(path, overwrite=True)
     return cells

@@ -133,4 +133,4 @@ def measure_objects(objects: ObjectSource, slide: SlideSource, **options: Unpack
             measurer = Measurer.of(Resampled(image, 1, 1), appearance, settings)
             yield from in_order(measurer.added_to, source.batches(), settings.workers) if measurer else source.batches()
 
-    return Objects(batches, source.provenance, sources=(*source.sources, *filter(None, [image.path])))
+    return Objects(batches, source.with_step("measure"), sources=(*source.sources, *filter(None, [image.path])))

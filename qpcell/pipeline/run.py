@@ -12,12 +12,12 @@ from typing import Any
 from qpcell.destination import check_destination, locked
 from qpcell.detectors.catalogue import load_model
 from qpcell.objects.collection import Objects
+from qpcell.objects.outputs import check_output
 from qpcell.objects.regions import Regions
 from qpcell.pipeline.appearance import Appearance
 from qpcell.pipeline.ids import run_key
 from qpcell.pipeline.measuring import Measurer
 from qpcell.pipeline.options import Settings
-from qpcell.pipeline.outputs import check_output
 from qpcell.pipeline.plan import Box, plan_tiles
 from qpcell.pipeline.scale import working_view
 from qpcell.pipeline.stamps import slide_stamp

@@ -61,7 +61,8 @@ class Tiling:
             return self._count
         with closing(self._tiles(0, as_text=False)) as tiles:
             if output is not None:
-                Objects(lambda: (self._store.table(tile) for tile, _ in tiles), provenance).write(output)
+                cells = Objects(lambda: (self._store.table(tile) for tile, _ in tiles), provenance)
+                cells.write(output, overwrite=True)
             for _ in tiles:
                 pass
         return self._count

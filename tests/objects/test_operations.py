@@ -8,7 +8,7 @@ import shapely
 import tifffile
 from typer.testing import CliRunner
 
-from qpcell import InputError, UsageError, objects, read_objects
+from qpcell import InputError, OutputError, UsageError, objects, read_objects
 from qpcell.cli.objects import app
 from tests.objects.samples import BOWTIE, EVERYTHING, PLANE, feature, features_of, polygon, saved, square, uid
 
@@ -198,3 +198,52 @@ def test_the_real_command_exits_with_1_on_a_refused_file(tmp_path):
     done = subprocess.run([sys.executable, "-m", "qpcell", "objects", "validate", path], capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (1, "")
     assert "self-intersection" in done.stdout
+
+
+WRITING_COMMANDS = [
+    ["repair"],
+    ["convert"],
+    ["filter", "--class", "Tumor"],
+    ["transform", "--scale", "2"],
+    ["merge"],
+    ["measure", "slide.tif", "--stain", "fluorescence"],
+    ["classify", "--measurement", "Area µm^2", "--threshold", "2"],
+]
+
+
+@pytest.mark.parametrize("words", WRITING_COMMANDS, ids=lambda words: words[0])
+def test_commands_replace_their_own_output_but_not_a_persons_file(words, tmp_path, monkeypatch):
+    def run(*more):
+        CliRunner().invoke(
+            app, [words[0], "in.geojson", *words[1:], "-o", "out.geojson", *more], catch_exceptions=False
+        )
+
+    monkeypatch.chdir(tmp_path)
+    tifffile.imwrite("slide.tif", np.repeat(np.arange(100, dtype=np.uint16)[None], 40, axis=0))
+    saved(tmp_path, CELLS, "in.geojson")
+    drawn = saved(tmp_path, REGIONS, "out.geojson")
+    with pytest.raises(OutputError, match="did not write it"):
+        run()
+    assert json.loads(drawn.read_text()) == REGIONS
+    run("--overwrite")
+    run()
+    assert "a" in names(read_objects(drawn))
+
+
+def test_writing_spares_a_result_of_detect_and_an_edited_table(tmp_path):
+    detected = read_objects({"type": "FeatureCollection", "qpcell": {"command": "detect"}, "features": CELLS})
+    result, table = detected.write(tmp_path / "a.geojson"), detected.write(tmp_path / "a.csv")
+    detected.write(result)
+    with pytest.raises(OutputError, match="result of 'qpcell detect'"):
+        objects.filter(detected, classes="Tumor").write(result)
+    table.write_bytes(table.read_bytes() + b"a note\n")
+    with pytest.raises(OutputError, match="edited"):
+        detected.write(table)
+
+
+def test_not_even_overwrite_replaces_the_slide(tmp_path):
+    slide = str(tmp_path / "slide.tif")
+    tifffile.imwrite(slide, np.zeros((40, 100), np.uint8))
+    words = ["filter", str(saved(tmp_path, CELLS)), "--slide", slide, "-o", slide, "--overwrite"]
+    with pytest.raises(OutputError, match="overwrite the input"):
+        CliRunner().invoke(app, words, catch_exceptions=False)

@@ -24,6 +24,7 @@ def convert(
     exclude_class: Names = (),
     slide: Any = None,
     pixel_size_um: float | None = None,
+    overwrite: bool = False,
 ) -> Objects:
     """Write the objects in the format that the suffix of `output` names, and return them.
 
@@ -42,7 +43,7 @@ def convert(
             objects = Objects(objects.batches, provenance, sources=(*objects.sources, *filter(None, [image.path])))
         if areas := regions_for(objects, regions, region_class, exclude_class, image):
             objects = objects.map(lambda table: located(table, areas)[1], areas.sources)
-        objects.write(output, format)
+        objects.write(output, format, overwrite=overwrite)
     return objects
 
 

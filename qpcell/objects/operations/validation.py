@@ -112,7 +112,9 @@ def validate(path: str | os.PathLike[str]) -> Validation:
     return Validation("accept" if count else "empty", count, problems.worst_first())
 
 
-def repair(source: str | os.PathLike[str], output: str | os.PathLike[str], *, slide: Any = None) -> Repair:
+def repair(
+    source: str | os.PathLike[str], output: str | os.PathLike[str], *, slide: Any = None, overwrite: bool = False
+) -> Repair:
     """Write a file that QuPath imports, and report each change. An object with no usable outline is left out.
 
     A file that is cut short is refused, because what could be saved of it would pass for the whole.
@@ -163,7 +165,7 @@ def repair(source: str | os.PathLike[str], output: str | os.PathLike[str], *, sl
                 raise InputError(f"Nothing in {path} can be saved: {fault.problem}. Export it again as GeoJSON.")
 
     repaired = Objects(batches, objects.provenance, sources=objects.sources)
-    repaired.write(output)
+    repaired.write(output, overwrite=overwrite)
     return Repair(len(repaired), problems.worst_first())
 
 

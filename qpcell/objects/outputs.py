@@ -1,4 +1,4 @@
-"""Which files a run may replace."""
+"""Which files a command may replace."""
 
 import gzip
 import re
@@ -13,15 +13,20 @@ _HEAD_BYTES = 1 << 16
 _PROVENANCE = re.compile(rb'\{"type":"FeatureCollection","qpcell":\{.*?"command":"([\w -]+)".*')
 
 
-def check_output(path: Path, inputs: Iterable[Path], *, overwrite: bool, command: str | None = None) -> None:
-    """Fail before any work if the file cannot be written, or is anything but an unedited result of `command`."""
+def check_output(
+    path: Path, inputs: Iterable[Path], *, overwrite: bool, command: str | None = None, or_derived: bool = False
+) -> None:
+    """Fail before any work if the file cannot be written, or is anything but an unedited result of `command`.
+
+    With `or_derived`, it may also be a file that `qpcell objects` made from another.
+    """
     check_destination(path, inputs)
     if overwrite or not path.exists() or not path.stat().st_size:
         return
     remedy = "Move it, choose another output, or give --overwrite."
-    if is_edited(path):
+    if not is_untouched(path) or (is_edited(path) and not or_derived):
         raise OutputError(f"{path} exists, and qpcell did not write it or it has been edited since. {remedy}")
-    if command and _is_geojson(path) and (maker := command_behind(path)) != command:
+    if command and _is_geojson(path) and (maker := command_behind(path)) not in (command, None):
         raise OutputError(f"{path} is a result of 'qpcell {maker}'. {remedy}")
 
 
