@@ -100,6 +100,7 @@ def timed() -> Iterator[list[str]]:
 
 def main() -> None:
     logging.disable()
+    cv2.setNumThreads(1)
     print_table(["45,000 µm² at 0.13 µm", "Whole command", "Memory", "Faster than the paper's 240 s"], timed())
     print_table(
         ["Model", "Real fields", "Outlines", "Kept as singular", "With both probes too", "Status"], real_fields()

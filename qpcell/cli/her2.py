@@ -49,7 +49,7 @@ def her2(
     qpcell her2 slide.ome.tif -o results/ --regions tumour.geojson --her2 black --ihc 2+
     qpcell her2 field.jpg -o results/ --all-tumour --her2 red --cep17 green
     """
-    own = {"all_tumour": all_tumour, "tumour_class": tumour_class, "her2": her2, "cep17": cep17, "primaries": primaries}
-    own |= {"ihc": ihc, "recount": recount, "guideline": guideline, "objects": objects, "formats": formats}
-    own |= {"min_area_um2": min_area_um2, "max_area_um2": max_area_um2, "keep_poor_quality": keep_poor_quality}
-    run_slides("her2", slides, output, **{name: value for name, value in own.items() if value is not None}, **options)
+    options |= {"all_tumour": all_tumour, "tumour_class": tumour_class, "her2": her2, "cep17": cep17}
+    options |= {"primaries": primaries, "ihc": ihc, "recount": recount, "guideline": guideline, "objects": objects}
+    options |= {"min_area_um2": min_area_um2, "max_area_um2": max_area_um2, "keep_poor_quality": keep_poor_quality}
+    run_slides("her2", slides, output, formats=formats or (), **options)

@@ -69,7 +69,9 @@ def _edge_width_px(lines: np.ndarray, noise: np.ndarray) -> np.ndarray:
     np.maximum(squared, 0, out=squared)
     widths, weights = np.vecdot(rise * np.sqrt(squared), squared), np.vecdot(squared, squared)
     edges = np.count_nonzero(rise >= _LEAST_EDGE_HEIGHT, axis=1) / _WIDEST_EDGE_PX
-    return np.divide(widths, weights, out=np.full_like(widths, np.nan), where=(edges >= 4) & (weights > 0))
+    # Tissue that is far out of focus has no edges left, but it is not flat like glass.
+    seen = (edges >= 4) | (lines[1, :, :, ::16].std(axis=(1, 2)) >= _LEAST_EDGE_HEIGHT / 3)
+    return np.divide(widths, weights, out=np.full_like(widths, np.nan), where=seen & (weights > 0))
 
 
 def _noise(lines: np.ndarray) -> np.ndarray:

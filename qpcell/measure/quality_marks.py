@@ -26,10 +26,12 @@ def pen_and_folds(rgb: NDArray[np.uint8]) -> tuple[NDArray[np.bool_], NDArray[np
 def _pen(density: np.ndarray, rgb: np.ndarray) -> NDArray[np.bool_]:
     """Ink has a colour that no routine stain has, and unlike tissue it has no gaps. Red ink looks like blood."""
     red, green, blue = cv2.split(density)
-    is_green = (red > 0.25) & (green < 0.75 * red) & (green < blue)
+    is_green = (red > 0.25) & (green < 0.75 * red) & (0.8 * green < blue)
+    is_green = cv2.medianBlur(is_green.view(np.uint8), 5) > 0  # nuclei show through it
     is_blue = (red > 0.6) & (green < 0.85 * red) & (blue < 0.4 * green)
     # Pure black is the padding of a scan, and DAB at its darkest is still brown.
     is_black = (cv2.min(red, green) > 0.6) & (np.abs(blue - red) < 0.12 * red) & (np.abs(green - red) < 0.12 * red)
+    is_black |= cv2.min(cv2.min(red, green), blue) > 0.85
     ink = (is_green | is_blue | (is_black & (rgb[..., 0] > 3))).view(np.uint8)
     strokes = cv2.morphologyEx(ink, cv2.MORPH_OPEN, _square(_NARROWEST_STROKE_UM), borderValue=0)
     return cv2.dilate(strokes, _square(3 * PIXEL_SIZE_UM)) > 0

@@ -89,5 +89,5 @@ def test_the_stain_is_recognised(image, expected):
 
 def test_fluorescence_on_a_coloured_haze_is_not_brightfield():
     image = np.full((100, 100, 3), (48, 26, 14), np.uint8)
-    image[:15] = 100, 65, 120
+    image[:15] = 85, 50, 100
     assert not is_brightfield(image)

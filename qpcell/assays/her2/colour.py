@@ -140,7 +140,7 @@ class Primaries:
         return replace(self, vectors=vectors) if abs(np.linalg.det(vectors)) > _LEAST_VOLUME else None
 
     @cached_property
-    def _unmixing(self) -> NDArray[np.float64]:
+    def _unmixing(self) -> np.ndarray:
         return np.linalg.inv(self.vectors).T
 
 

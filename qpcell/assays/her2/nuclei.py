@@ -72,7 +72,7 @@ def edge_of(outline: shapely.Polygon, patch: Patch, nuclear: np.ndarray, pixel_s
     outward *= _EDGE_UM / pixel_size_um / np.hypot(*outward.T)[:, None]
     places = (ring - patch.corner - 0.5 + np.array([-2, -1, 0.5, 1, 1.75])[:, None, None] * outward).astype(np.float32)
     side = max(3, round(0.4 / pixel_size_um) | 1)
-    values = cv2.remap(cv2.blur(nuclear, (side, side)), places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+    values = cv2.remap(cv2.blur(nuclear, (side, side)), places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
     falls = values[:2].max(axis=0) - values[2:].min(axis=0)
     step = float(np.quantile(falls, 0.6))
     return step, float((falls > 0.35 * abs(step)).mean())

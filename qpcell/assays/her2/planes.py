@@ -16,7 +16,7 @@ class Projection(Slide):
         vars(self).update(vars(slide.borrow()))
         self._parts = slide, planes, strongest
 
-    def read(self, *window: int, **options: Any) -> np.ndarray:  # type: ignore[override]
+    def read(self, *window: int, **options: Any) -> np.ndarray:
         _, planes, strongest = self._parts
         return reduce(strongest, (plane.read(*window, **options) for plane in planes))
 

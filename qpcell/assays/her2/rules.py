@@ -14,6 +14,8 @@ Guideline = Literal[2013, 2018, 2023]
 
 FEWEST_NUCLEI, FEWEST_IF_BORDERLINE = 20, 40
 BORDERLINE_RATIOS = (1.8, 2.2)
+_STUDENT = (1.5895, 2.5558, 2.8225, 2.3723, 1.96)
+"""Student's 97.5th percentile as a series in 1 / degrees of freedom; scipy is slow to load."""
 
 
 def group_of(ratio: float, her2_per_cell: float) -> int:
@@ -70,15 +72,14 @@ class Rules:
 
 def means(her2: Counts, cep17: Counts) -> dict[str, Any]:
     """Return the ratio and mean copies with 95 % intervals for the choice of nuclei, and the group."""
-    from scipy.special import stdtrit
-
     count = len(her2)
     values = [her2.sum() / cep17.sum(), her2.mean(), cep17.mean()] if count else [math.nan] * 3
     errors = [math.nan] * 3
     if count > 1:
+        student = np.polyval(_STUDENT, 1 / (count - 1))
         # The ratio's error is that of its linear part, which allows for the two counts rising together.
         spreads = ((her2 - values[0] * cep17) / values[2], her2, cep17)
-        errors = [stdtrit(count - 1, 0.975) * each.std(ddof=1) / math.sqrt(count) for each in spreads]
+        errors = [student * each.std(ddof=1) / math.sqrt(count) for each in spreads]
     scores: dict[str, Any] = {"nuclei": count}
     for name, value, error in zip(("ratio", "her2_per_cell", "cep17_per_cell"), values, errors, strict=True):
         scores |= {name: value, f"{name}_low": np.maximum(value - error, 0), f"{name}_high": value + error}

@@ -70,7 +70,7 @@ def sample(found: NDArray[np.float64]) -> NDArray[np.int64]:
     if not len(rows):
         return rows
     # Half the area of the larger nuclei is a lymphocyte, a fibroblast, or the cap of a nucleus that the knife cut.
-    rows = rows[found[rows, AREA] >= 0.5 * np.quantile(found[rows, AREA], 0.75)]
+    rows = rows[found[rows, AREA] >= 0.5 * np.quantile(found[rows, AREA], 0.9)]
     rows = rows[np.lexsort((found[rows, X], found[rows, Y], -found[rows, RANK]))]
     turn = np.zeros(len(rows))
     for strip in np.array_split(np.argsort(found[rows, X], kind="stable"), _STRATA):

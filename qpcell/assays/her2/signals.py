@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 from qpcell.assays.her2.colour import Plane
 
 X, Y, RADIUS, COPIES, HEIGHT, ALONE = range(6)
-"""The columns of an array of signals. The radius is that at half height; ALONE marks a round dot that touches none."""
+"""The columns of an array of signals. The radius is that at half height; ALONE marks a dot that touches no other."""
 
 Mask = NDArray[np.bool_]
+Point = tuple[int, int]
 
 _USUAL_SIGMA_UM = 0.2
 _WIDEST_CLUSTER_UM = 4.0
@@ -28,6 +29,7 @@ _CLUSTER_COPIES = 3.5
 _MOST_COPIES_PER_AREA = 3.0
 _ROUND = 1.3
 _FEWEST_DOTS = 8
+_AROUND = np.ones((3, 3), np.uint8)
 
 
 @dataclass(frozen=True)
@@ -74,38 +76,47 @@ class Dot:
         is_peak = (sharp >= cv2.dilate(sharp, np.ones((reach, reach), np.uint8))) & (excess > level)
         is_peak &= sharp > max(_LEAST_IN_NOISE * self.noise, 0.4 * level)
         _, labels, boxes, _ = cv2.connectedComponentsWithStats((excess > level).view(np.uint8))
-        found = [np.empty((0, 6))]
-        for label in np.unique(labels[is_peak & inside]):
-            x, y, width, height, _ = boxes[label]
-            window = np.s_[y : y + height, x : x + width]
-            own = labels[window] == label
-            found.append(self._split(excess[window] * own, is_peak[window] & own) + np.array([x, y, 0, 0, 0, 0]))
-        signals = np.vstack(found)
+        rows, columns = np.nonzero(is_peak)
+        peaks: dict[int, list[Point]] = {label: [] for label in labels[rows, columns][inside[rows, columns]].tolist()}
+        for _, label, x, y in sorted(
+            zip(*(each.tolist() for each in (-excess[is_peak], labels[is_peak], columns, rows)), strict=True)
+        ):
+            # Peaks that are nearer than dots can be told apart are grain, or the flat top of one dot.
+            if label in peaks and all(
+                math.dist((x, y), each) >= max(1.5, 1.4 * self.radius_px) for each in peaks[label]
+            ):
+                peaks[label].append((x, y))
+        found = []
+        for label, own in peaks.items():
+            left, top, width, height, _ = boxes[label].tolist()
+            window = np.s_[top : top + height, left : left + width]
+            parts = self._split(excess[window] * (labels[window] == label), [(x - left, y - top) for x, y in own])
+            found += [(x + left + 0.5, y + top + 0.5, *rest) for x, y, *rest in parts]
+        signals = np.array(found).reshape(-1, 6)
         return signals[inside[signals[:, Y].astype(int), signals[:, X].astype(int)]]
 
-    def _split(self, blob: np.ndarray, is_peak: Mask) -> NDArray[np.float64]:
-        """A blob is one dot of any size if it is round, a cluster if it holds more than its peaks, else its peaks."""
+    def _split(self, blob: np.ndarray, peaks: list[Point]) -> list[tuple[float, ...]]:
+        """A blob is a cluster if it holds more than its peaks; else one dot if it is round; else its peaks."""
         top = float(blob.max())
-        core = np.argwhere(blob > top / 2)[:, ::-1] + 0.5
-        area, centre = len(core), core.mean(axis=0)
-        across, along = np.linalg.eigvalsh((core - centre).T @ (core - centre) / area) + 0.25
-        is_round = along <= _ROUND**2 * across
+        core = cv2.moments((blob > top / 2).view(np.uint8))
+        area = core["m00"]
+        centre, radius = (core["m10"] / area, core["m01"] / area), math.sqrt(area / math.pi)
+        mean = (core["mu20"] + core["mu02"]) / 2 + area / 4
+        difference = math.hypot((core["mu20"] - core["mu02"]) / 2, core["mu11"])
+        elongation = math.sqrt((mean + difference) / (mean - difference))
 
-        peaks = np.argwhere(is_peak)[np.argsort(-blob[is_peak], kind="stable"), ::-1] + 0.5
-        # Peaks that are nearer than dots can be told apart are grain, or the flat top of one dot.
-        apart = np.linalg.norm(peaks[:, None] - peaks, axis=2)
-        peaks = peaks[~np.tril(apart < max(1.5, 1.4 * self.radius_px), -1).any(axis=1)]
         # Haze is wide and a dot in sharp focus is strong, but only a cluster is both.
         strong = np.count_nonzero(blob > max(self.height, 0.4 * top)) / (math.pi * self.radius_px**2)
-        wide = strong >= self.cluster_dots * (1.5 if is_round and len(peaks) == 1 else 1)
-        copies = min(blob[blob > self.height / 2].sum() / self.mass / 0.72, _MOST_COPIES_PER_AREA * strong)
-        if wide and copies >= max(_CLUSTER_COPIES, 1.25 * len(peaks)):
-            return np.array([[*centre, math.sqrt(np.count_nonzero(blob) / math.pi), round(copies), top, 0]])
-        on_top = np.hypot(*(peaks - centre).T) < math.sqrt(area / math.pi)
-        if len(peaks) == 1 or (is_round and on_top.all() and len(peaks) != 3):
-            return np.array([[*centre, math.sqrt(area / math.pi), 1, top, is_round]])
-        heights = blob[peaks[:, 1].astype(int), peaks[:, 0].astype(int)]
-        return np.column_stack([peaks, np.outer(np.ones(len(peaks)), [self.radius_px, 1]), heights, 0 * heights])
+        if strong >= self.cluster_dots * (1.5 if elongation <= _ROUND and len(peaks) == 1 else 1):
+            near = cv2.dilate((blob > 0.6 * self.height).view(np.uint8), _AROUND, iterations=round(self.radius_px / 2))
+            copies = min((blob * near).sum() / self.mass / 0.9, _MOST_COPIES_PER_AREA * strong)
+            if copies >= max(_CLUSTER_COPIES, 1.25 * len(peaks)):
+                return [(*centre, math.sqrt(np.count_nonzero(blob) / math.pi), round(copies), top, False)]
+        on_top = all(math.dist(peak, centre) < radius for peak in peaks)
+        # Three dots that touch make a round blob too.
+        if len(peaks) == 1 or (elongation <= _ROUND and on_top and len(peaks) != 3):
+            return [(*centre, radius, 1, top, elongation < _ROUND**2)]
+        return [(x, y, self.radius_px, 1, blob[y, x], False) for x, y in peaks]
 
     def _filtered(self, amount: Plane) -> tuple[np.ndarray, np.ndarray]:
         """Return the amount without its noise, and without its surroundings too, which parts dots that touch."""

@@ -74,8 +74,9 @@ class QualityControl(Assay):
         squares, screen = result.objects.table(), self._task.screen
         index, bounds = squares.measurement(INDEX), squares.geometry.bounds()
         grid = np.full(screen.marks.shape, np.nan)
-        column, row = np.rint(bounds[:, :2] / self._side_px).astype(int).T
-        grid[row.clip(max=len(grid) - 1), column.clip(max=grid.shape[1] - 1)] = index
+        sides = SQUARE_PX * np.array([screen.view.downsample_x, screen.view.downsample_y])
+        column, row = np.rint(bounds[:, :2] / sides).astype(int).T
+        grid[row, column] = index
         heat = Heat.of(grid, self._side_px, "Quality index", screen.limit)
 
         galleries = {}

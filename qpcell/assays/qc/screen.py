@@ -85,7 +85,8 @@ class Screen:
         view = self.view
         side = SQUARE_PX * np.array([view.downsample_x, view.downsample_y] * 2)
         grid = Box.around((bounds_px + np.array([1, 1, -1, -1]) * 1e-3) / side) & Box(0, 0, *self.marks.shape[::-1])
-        pixels = view.read(*(SQUARE_PX * each for each in grid.window), self.appearance.channels)
+        x, y, width, height = (SQUARE_PX * each for each in grid.window)
+        pixels = view.read(x, y, width, height, self.appearance.channels)
         quality = Quality.of(self.appearance.image(pixels))
         part = np.s_[grid.top : grid.bottom, grid.left : grid.right]
         index, noise = quality.index, PER_NOISE * quality.noise
