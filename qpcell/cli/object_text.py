@@ -14,8 +14,9 @@ def summary_lines(path: Path, summary: dict[str, Any]) -> Iterator[str]:
     yield f"{path}: {counted(summary['objects'])}"
     if summary["bounds_px"]:
         yield "Bounds: x {0:g} to {2:g}, y {1:g} to {3:g} px".format(*summary["bounds_px"])
-    if summary["points"]:
-        yield f"Points: {summary['points']:,}"
+    for key in ("points", "holes"):
+        if summary[key]:
+            yield f"{key.capitalize()}: {summary[key]:,}"
     for heading in ("type", "class", "geometry"):
         rows = [[name, f"{count:,}"] for name, count in summary[f"by_{heading}"].items()]
         yield from _table([heading.capitalize(), "Count"], rows)

@@ -1,10 +1,12 @@
 """The one way in for object files of every format."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
@@ -18,6 +20,29 @@ def read_objects(source: ObjectSource, *, slide: Any = None) -> Objects:
 
     `source` is a file, `Objects`, a label array, or anything GeoJSON-like in memory: a dictionary, a `geojson` object,
     shapely geometries or a GeoDataFrame. `slide` is the one that they were drawn on; NDPA, and CSV in µm, need it.
+    """
+    return placed(read_as_saved(source, slide))
+
+
+def placed(objects: Objects, pixel_size_um: ArrayLike | None = None) -> Objects:
+    """Return the objects in pixels, or say what that takes."""
+    if "unplaced" not in objects.provenance:
+        return objects
+    provenance = dict(objects.provenance)
+    problem = provenance.pop("unplaced")
+    if not provenance.pop("in_um", False) or pixel_size_um is None:
+        raise InputError(problem)
+    scaled = objects.map(
+        lambda table: replace(table, geometry=table.geometry.with_xy(table.geometry.xy / pixel_size_um))
+    )
+    scaled.provenance = provenance
+    return scaled
+
+
+def read_as_saved(source: ObjectSource, slide: Any = None) -> Objects:
+    """Also return objects that lack the slide to give them pixels, as they can still be counted.
+
+    Their provenance has the problem under "unplaced", and "in_um" if a pixel size would be enough.
     """
     if isinstance(source, Objects):
         return source

@@ -3,7 +3,7 @@
 import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -16,6 +16,7 @@ from qpcell.errors import InputError
 from qpcell.objects.formats.registry import READABLE_SUFFIXES
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, ObjectType
+from qpcell.slides.folders import is_zarr
 from qpcell.slides.locations import slide_name
 from qpcell.slides.slide import Slide
 
@@ -32,6 +33,7 @@ class Regions:
     whole_slide: bool
     """True when the file only says what to leave out."""
     sources: tuple[Path, ...]
+    excluded_planes: NDArray[np.int32] = field(default_factory=lambda: np.empty((0, 3), np.int32))
 
     @classmethod
     def read(
@@ -75,7 +77,9 @@ class Regions:
         if not whole_slide and not shapely.area(shapes[chosen]).any():
             raise InputError(f"The regions of {name} enclose no area. Draw them again.")
         shapely.prepare(shapes)
-        regions = cls(table[chosen], shapes[chosen], shapes[left_out], whole_slide, objects.sources)
+        regions = cls(
+            table[chosen], shapes[chosen], shapes[left_out], whole_slide, objects.sources, table.planes[left_out]
+        )
         if slide is not None:
             regions._check_on(slide, name)
         return regions
@@ -90,6 +94,12 @@ class Regions:
 
     def __getitem__(self, rows: NDArray[np.bool_]) -> Self:
         return replace(self, table=self.table[rows], shapes=self.shapes[rows])
+
+    def in_plane(self, z: int, t: int) -> tuple[NDArray[np.int64], Self]:
+        """Return the numbers of the regions in one plane, and those regions with what the plane leaves out."""
+        here, left_out = ((each[:, 1:] == (z, t)).all(axis=1) for each in (self.table.planes, self.excluded_planes))
+        regions = replace(self[here], excluded=self.excluded[left_out], excluded_planes=self.excluded_planes[left_out])
+        return np.flatnonzero(here), regions
 
     def with_areas_of(self, other: "Regions") -> Self:
         table = ObjectTable.concat([self.table, other.table])
@@ -127,7 +137,7 @@ class Regions:
 
 def is_folder_of_objects(path: Path) -> bool:
     """A Zarr store of labels is a folder too, but it is one file's worth."""
-    return path.is_dir() and not path.name.lower().endswith(READABLE_SUFFIXES)
+    return path.is_dir() and not path.name.lower().endswith(READABLE_SUFFIXES) and not is_zarr(path)
 
 
 def file_named(folder: Path, name: str) -> Path:

@@ -247,3 +247,12 @@ def test_not_even_overwrite_replaces_the_slide(tmp_path):
     words = ["filter", str(saved(tmp_path, CELLS)), "--slide", slide, "-o", slide, "--overwrite"]
     with pytest.raises(OutputError, match="overwrite the input"):
         CliRunner().invoke(app, words, catch_exceptions=False)
+
+
+def test_an_excluded_area_applies_to_its_own_plane_only():
+    regions = [
+        feature(polygon(square(0, 0, 100)), objectType="annotation"),
+        feature(polygon(square(0, 0, 100), plane=PLANE), objectType="annotation"),
+        feature(polygon(square(20), plane=PLANE), objectType="annotation", classification="Ignore*"),
+    ]
+    assert names(objects.filter(CELLS, regions=regions)) == "abcde"

@@ -8,6 +8,7 @@ import shapely
 import tifffile
 
 from qpcell.errors import InputError
+from qpcell.objects import summary, validate
 from qpcell.objects.reading import read_objects
 from qpcell.objects.regions import Regions
 from qpcell.slides.opening import open_slide
@@ -118,10 +119,11 @@ def test_imagescope_shapes(read):
     corners = [(40, 20), (0, 0)]
     regions = [region(0, SQUARE), region(1, SQUARE), region(2, corners), region(3, corners), region(4, corners)]
     objects = read(f"<Annotations>{layer(*regions, region(5, [(1, 2)]), region(0, corners))}</Annotations>")
-    shapes = objects.to_shapely()
+    *shapes, with_two_vertices = objects.to_shapely()
+    assert with_two_vertices is None
     assert [each.geom_type for each in shapes] == ["Polygon"] * 3 + ["LineString"] * 2 + ["Point"]
     assert shapely.area(shapes[:3]) == pytest.approx([100, 100, np.pi * 200], rel=1e-3)
-    assert objects.table().extra("is_ellipse").tolist() == [False, False, True, False, False, False]
+    assert objects.table().extra("is_ellipse").tolist() == [False, False, True, False, False, False, False]
     assert objects.table().classes[0].color == (255, 0, 0)
 
 
@@ -185,6 +187,13 @@ def test_ndpa_needs_its_own_slide(read):
         read(ndpa(""), "a.ndpi.ndpa", slide=open_slide(np.zeros((9, 9), np.uint8), pixel_size_um=0.5))
 
 
+def test_ndpa_is_counted_without_its_slide(tmp_path):
+    path = tmp_path / "a.ndpi.ndpa"
+    path.write_text(ndpa('<annotation type="pin"><x>1</x><y>2</y></annotation>', '<annotation type="unknown"/>'))
+    found = summary(path)
+    assert (found["objects"], found["by_class"], found["bounds_px"], found["provenance"]) == (2, {"T": 2}, None, None)
+
+
 BOMB = "".join(f'<!ENTITY e{n + 1} "{f"&e{n};" * 10}">' for n in range(9))
 
 
@@ -208,7 +217,7 @@ def test_bad_files_are_refused_with_the_cause(read, text, cause):
         read(text)
 
 
-# Per file: the geometry types, and the classes. Holes are not objects, nor is an annotation with no shape.
+# Per file: the geometry types, and the classes. Holes are not objects.
 SAMPLES = {
     "asap-dot.xml": ({"Point": 1}, {None: 1}),
     "asap-pointset.xml": ({"MultiPoint": 1}, {None: 1}),
@@ -219,7 +228,7 @@ SAMPLES = {
     "halo_layers.annotations": ({"Polygon": 4}, {"secondlayer": 2, "myfirstlayer": 1, "thishasafour": 1}),
     "imagescope_TCGA-EJ-5518.xml": ({"Polygon": 4}, {"CaP": 2, "Layer 3": 1, "Layer 4": 1}),
     "microbridge_real.ndpa": ({"Polygon": 10, "LineString": 3}, None),
-    "lazyslide_mixed.ndpa": ({"Polygon": 1, "LineString": 1, "Point": 1}, {"Tumor": 1, "Margin": 1, "Review here": 1}),
+    "lazyslide_mixed.ndpa": ({"Polygon": 1, "LineString": 1, "Point": 1, None: 1}, None),
 }
 
 
@@ -230,10 +239,13 @@ def test_every_sample_in_the_manifest(data, tmp_path):
     for row in rows:
         kinds, classes = SAMPLES[row["file"].removeprefix("xml/")]
         objects = read_objects(data / "formats" / row["file"], slide=write_ndpi(tmp_path / "a.ndpi"))
-        assert Counter(each.geom_type for each in objects.to_shapely()) == kinds, row["file"]
+        assert Counter(each and each.geom_type for each in objects.to_shapely()) == kinds, row["file"]
         classes = classes or {each.split("=")[0]: 1 for each in row["by_class"].split(", ")}
         assert Counter(objects.table().class_names()) == classes
         assert len(read_objects(objects.write(tmp_path / "a.geojson"))) == len(objects)
+        assert validate(tmp_path / "a.geojson").verdict == "accept"
+        counts = summary(data / "formats" / row["file"])
+        assert counts["objects"] + counts["holes"] == int(row["objects"])
 
 
 def test_the_samples_holes_and_areas(data):

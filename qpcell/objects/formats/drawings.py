@@ -94,26 +94,25 @@ def enclosed(shape: shapely.Geometry) -> shapely.Geometry:
 
 
 def tables(drawings: Iterable[Drawing], path: Path) -> Iterator[ObjectTable]:
-    """Yield the drawings that have a shape. A class takes the colour of its first drawing."""
+    """A drawing with no shape stays an object, with an empty outline. A class takes the colour of its first drawing."""
     classes: dict[str, Classification | None] = {}
     remaining, shapeless = iter(drawings), 0
     while batch := list(islice(remaining, _ROWS_AT_ONCE)):
-        kept = [each for each in batch if each.shape is not None]
-        shapeless += len(batch) - len(kept)
-        for each in kept:
+        shapeless += sum(each.shape is None for each in batch)
+        for each in batch:
             if each.class_name not in classes:
                 classes[each.class_name] = Classification.parse(each.class_name, each.color)
-        found, codes = coded(classes[each.class_name] for each in kept)
+        found, codes = coded(classes[each.class_name] for each in batch)
         yield ObjectTable.of(
-            Geometries.from_shapely([each.shape for each in kept]),
-            object_type=[each.object_type for each in kept],
+            Geometries.from_shapely([each.shape for each in batch]),
+            object_type=[each.object_type for each in batch],
             classes=found,
             class_codes=codes,
-            plane=np.reshape([each.plane for each in kept], (-1, 3)),
-            extras=[_extras(each, classes[each.class_name]) for each in kept],
+            plane=np.reshape([each.plane for each in batch], (-1, 3)),
+            extras=[_extras(each, classes[each.class_name]) for each in batch],
         )
     if shapeless:
-        logger.warning("Left out %d annotation(s) of %s that have no shape.", shapeless, path.name)
+        logger.warning("%d annotation(s) of %s have no shape.", shapeless, path.name)
 
 
 def _extras(drawing: Drawing, classification: Classification | None) -> Extras | None:

@@ -66,8 +66,11 @@ def read(path: Path, slide: Any) -> Objects:
     if slide is not None:
         with open_slide(slide) as opened:
             pixel_size, wanted = opened.pixel_size_xy_um, _own_rows(sheet, layout.texts.get("slide"), opened.name)
+    names = set(first.texts(layout.texts["slide"])) - {""} if layout.z_and_t else ()
+    provenance: dict[str, Any] = {"slide": {"name": min(names)}} if len(names) == 1 else {}
     if layout.in_um and pixel_size is None:
-        raise InputError(
+        provenance["in_um"] = True
+        provenance["unplaced"] = (
             f'{path} has "{sheet.names[layout.x]}" in µm, which needs a pixel size. '
             "Name a slide that has one with --slide, or add columns x and y in pixels."
         )
@@ -82,8 +85,7 @@ def read(path: Path, slide: Any) -> Objects:
                 table.planes[:, axis] = _bounded(rows, column, rows.numbers(column), 2**31)
             yield table if wanted is None else table[np.array([each in wanted for each in texts["slide"]])]
 
-    names = set(first.texts(layout.texts["slide"])) - {""} if layout.z_and_t else ()
-    return Objects(batches, {"slide": {"name": min(names)}} if len(names) == 1 else None)
+    return Objects(batches, provenance)
 
 
 def _layout(sheet: Sheet, first: Rows) -> _Layout:

@@ -113,8 +113,8 @@ def located(table: ObjectTable, regions: Regions) -> tuple[NDArray[np.bool_], Ob
     inside, codes = np.zeros(len(table), bool), np.full(len(table), -1, np.int32)
     for plane in set(map(tuple, table.planes[:, 1:].tolist())):
         rows = (table.planes[:, 1:] == plane).all(axis=1) & ~table.geometry.is_empty
-        here = np.flatnonzero((regions.table.planes[:, 1:] == plane).all(axis=1))
-        inside[rows], found = replace(regions, shapes=regions.shapes[here]).locate(centroids[rows])
+        here, areas = regions.in_plane(*plane)
+        inside[rows], found = areas.locate(centroids[rows])
         codes[rows] = np.append(here, -1)[found]
     return inside, replace(table, regions=regions.names, region_codes=codes)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from shapely import GeometryType
 
 from qpcell.objects.geometry import GEOMETRY_NAMES
-from qpcell.objects.reading import ObjectSource, read_objects
+from qpcell.objects.reading import ObjectSource, read_as_saved
 from qpcell.objects.table import ObjectType
 
 UNCLASSIFIED = "Unclassified"
@@ -18,13 +18,15 @@ UNCLASSIFIED = "Unclassified"
 def summary(source: ObjectSource, *, slide: Any = None) -> dict[str, Any]:
     """Count the objects, children included, by type, class and geometry, and give the range of each measurement.
 
-    A measurement's figures cover its finite values. `points` counts each point of a multipoint.
+    A measurement's figures cover its finite values. `points` counts each point of a multipoint. A file that needs a
+    slide to give pixels is counted without one, and then has no `bounds_px`.
     """
-    objects = read_objects(source, slide=slide)
+    objects = read_as_saved(source, slide)
+    is_placed = "unplaced" not in objects.provenance
     types: Counter[str] = Counter()
     classes: Counter[str] = Counter()
     kinds: Counter[str] = Counter()
-    points, corners = 0, []
+    points, holes, corners = 0, 0, []
     figures: dict[str, tuple[int, float, float, float]] = {}
     for table in objects.batches():
         outlines = table.geometry
@@ -33,7 +35,8 @@ def summary(source: ObjectSource, *, slide: Any = None) -> dict[str, Any]:
         kinds += _counts([*(GEOMETRY_NAMES.get(kind, "") for kind in range(7)), "none"], outlines.kinds)
         is_points = np.isin(outlines.kinds, [GeometryType.POINT, GeometryType.MULTIPOINT])
         points += int(np.diff(outlines.vertex_offsets)[is_points].sum())
-        if len(outlines.xy):
+        holes += len(outlines.ring_offsets) - len(outlines.part_offsets)
+        if len(outlines.xy) and is_placed:
             corners += [[extreme(axis) for axis in outlines.xy.T] for extreme in (np.min, np.max)]
         for name, column in table.measurements.items():
             values = column[np.isfinite(column)]
@@ -46,9 +49,10 @@ def summary(source: ObjectSource, *, slide: Any = None) -> dict[str, Any]:
         "by_class": dict(classes.most_common()),
         "by_geometry": dict(kinds.most_common()),
         "points": points,
+        "holes": holes,
         "bounds_px": [*np.min(corners, axis=0).tolist(), *np.max(corners, axis=0).tolist()] if corners else None,
         "measurements": {name: _described(*each) for name, each in figures.items()},
-        "provenance": objects.provenance or None,
+        "provenance": objects.provenance if objects.provenance and is_placed else None,
     }
 
 

@@ -7,13 +7,25 @@ from typing import Any
 import numpy as np
 
 from qpcell.errors import InputError
-from qpcell.objects.formats.drawings import Drawing, Vertices, ellipse, line, points, polygon
+from qpcell.objects.collection import Objects
+from qpcell.objects.formats.drawings import Drawing, Vertices, ellipse, line, points, polygon, tables
 from qpcell.objects.formats.xml.tree import BadElementError, Element, hex_color, numbers
+from qpcell.objects.table import ObjectTable
 from qpcell.slides.opening import open_slide
 
 
-def drawings(root: Element, path: Path, slide: Any) -> Iterator[Drawing]:
-    with open_slide(_slide_beside(path) if slide is None else slide) as opened:
+def read(root: Element, path: Path, slide: Any) -> Objects:
+    # NDP.view saves the annotations of `a.ndpi` as `a.ndpi.ndpa`.
+    name = path.stem if path.stem.lower().endswith(".ndpi") else f"{path.stem}.ndpi"
+    if slide is None:
+        slide = next((other for other in path.parent.iterdir() if other.name.casefold() == name.casefold()), None)
+    if slide is None:
+        problem = (
+            f"{path} is in nanometres on the glass, so it needs its slide's offset and pixel size. "
+            f"Put {name} beside it, or name the slide with --slide."
+        )
+        return Objects.of(ObjectTable.concat(tables(_drawings(root, 0, 1000), path)), {"unplaced": problem})
+    with open_slide(slide) as opened:
         if opened.offset_from_centre_nm is None or opened.pixel_size_xy_um is None:
             raise InputError(
                 f"{path} is in nanometres on the glass, and {opened.name} does not record its pixel size and its "
@@ -21,7 +33,10 @@ def drawings(root: Element, path: Path, slide: Any) -> Iterator[Drawing]:
             )
         pixel_nm = np.multiply(opened.pixel_size_xy_um, 1000)
         corner_nm = opened.offset_from_centre_nm - pixel_nm * (opened.width, opened.height) / 2
+    return Objects.of(ObjectTable.concat(tables(_drawings(root, corner_nm, pixel_nm), path)))
 
+
+def _drawings(root: Element, corner_nm: Vertices | float, pixel_nm: Vertices | float) -> Iterator[Drawing]:
     for view in root.all("ndpviewstate"):
         unit = view.first("coordformat").text
         if unit.lower() not in ("", "nanometers"):
@@ -52,15 +67,3 @@ def drawings(root: Element, path: Path, slide: Any) -> Iterator[Drawing]:
 
 def _pairs(annotation: Element, *tags: str) -> Vertices:
     return numbers([annotation.first(tag).text for tag in tags], annotation)
-
-
-def _slide_beside(path: Path) -> Path:
-    """NDP.view saves the annotations of `a.ndpi` as `a.ndpi.ndpa`."""
-    name = path.stem if path.stem.lower().endswith(".ndpi") else f"{path.stem}.ndpi"
-    for other in path.parent.iterdir():
-        if other.name.casefold() == name.casefold():
-            return other
-    raise InputError(
-        f"{path} is in nanometres on the glass, so it needs its slide's offset and pixel size. "
-        f"Put {name} beside it, or name the slide with --slide."
-    )

@@ -22,7 +22,7 @@ def read(path: Path, slide: Any) -> Objects:
                 "Export the annotations as GeoJSON."
             )
         elif any(root.all("ndpviewstate")):
-            drawings = ndpa.drawings(root, path, slide)
+            return ndpa.read(root, path, slide)
         else:
             drawings = layers.drawings(root)
         return Objects.of(ObjectTable.concat(tables(drawings, path)))
