@@ -38,6 +38,10 @@ Detections = Annotated[
 def evaluate(
     predicted: Annotated[Path, Argument(metavar="PREDICTED", help="A file, or a folder with one for each image.")],
     truth: Annotated[Path, Argument(metavar="TRUTH", help="The same. Files in folders are paired by name.")],
+    slides: Annotated[
+        list[str] | None,
+        Option("--slide", metavar="SLIDE|FOLDER", help="Gives the pixel size; NDPA files need it. Repeatable."),
+    ] = None,
     matching: Matching = None,
     min_iou: MinIou = 0.5,
     max_distance: MaxDistance = None,
@@ -66,6 +70,7 @@ def evaluate(
     result = score(
         predicted,
         truth,
+        slides=slides or (),
         matching=matching,
         min_iou=min_iou,
         max_distance_um=max_distance,

@@ -16,13 +16,22 @@ import shapely
 from scipy.spatial import KDTree
 
 from qpcell.errors import UsageError
-from qpcell.evaluation.detecting import Detector, open_slides, repeated_run, slide_for
+from qpcell.evaluation.detecting import Detector, repeated_run
 from qpcell.evaluation.marks import Marks
 from qpcell.evaluation.outputs import destinations, file_names
 from qpcell.evaluation.results import Evaluation, ImageScore, plain
 from qpcell.evaluation.rule import Method, Rule
 from qpcell.evaluation.scoring import Trial, pooled
-from qpcell.evaluation.sources import MarkSource, Source, distinct_names, open_named, open_source, pair_images
+from qpcell.evaluation.sources import (
+    MarkSource,
+    Source,
+    distinct_names,
+    open_named,
+    open_slides,
+    open_source,
+    pair_images,
+    slide_for,
+)
 from qpcell.evaluation.statistics import Estimate, bootstrap, holm, wilcoxon
 from qpcell.evaluation.sweep import Sweep, sweep_image
 from qpcell.objects.regions import Regions
@@ -138,12 +147,12 @@ def compare(
     fields = {}
     for done, image in enumerate(images):
         with slide_for(slide_source, image, pixel_size_um) as slide:
-            theirs = reference.marks(image, slide)
+            theirs = reference.marks(image, slide, pixel_size_um)
             areas = [each.regions(image, slide) for each in region_source] or theirs.marked_areas()
             found: list[Marks] = []
             for entry in entries:
                 progress("Comparing", (done + len(found) / len(entries)) / len(images))
-                found.append(entry.marks(image, slide, areas))
+                found.append(entry.marks(image, slide, areas, pixel_size_um))
             shared = _shared_rule(rule, slide, found, theirs)
             trials = [Trial.of(image, ours, theirs, shared, areas) for ours in found]
             if slide is not None:
@@ -169,9 +178,9 @@ class _Entry:
     seconds: float = 0
     megapixels: float = 0
 
-    def marks(self, image: str, slide: Slide | None, areas: Sequence[Regions]) -> Marks:
+    def marks(self, image: str, slide: Slide | None, areas: Sequence[Regions], pixel_size_um: float | None) -> Marks:
         if isinstance(self.entrant, Source):
-            return self.entrant.marks(image, slide)
+            return self.entrant.marks(image, slide, pixel_size_um)
         start = time.perf_counter()
         objects = self.entrant.detect(slide, areas)
         seconds = time.perf_counter() - start
@@ -219,7 +228,7 @@ class _Entry:
 
 def _shared_rule(rule: Rule, slide: Slide | None, found: Sequence[Marks], truth: Marks) -> Rule:
     """All detectors must be held to one matching and one distance."""
-    rule = replace(rule, pixel_size_um=rule.pixel_size_um or (slide.pixel_size_um if slide else None))
+    rule = rule.on(slide)
     methods = [rule.method_for(ours, truth) for ours in found]
     matching = "optimal" if "optimal" in methods else methods[0]
     return replace(rule, matching=matching, pixel_size_um=rule.limit_for([truth], found).pixel_size_um)

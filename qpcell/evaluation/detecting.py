@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,12 +12,10 @@ from qpcell.detectors.catalogue import BUNDLED, CLASSICAL, load_model, with_thre
 from qpcell.detectors.spec import Spec
 from qpcell.errors import UsageError
 from qpcell.evaluation.marks import Marks
-from qpcell.evaluation.sources import Source, image_name
 from qpcell.objects.collection import Objects
 from qpcell.objects.regions import Regions
 from qpcell.pipeline.detection import detect
-from qpcell.slides.locations import Location, file_name
-from qpcell.slides.opening import find_slides, open_slide
+from qpcell.slides.locations import file_name
 from qpcell.slides.slide import Slide
 
 
@@ -64,18 +62,3 @@ def repeated_run() -> Iterator[None]:
         yield
     finally:
         notes.setLevel(level)
-
-
-def open_slides(locations: Sequence[Location]) -> list[Source]:
-    """Return the slides as one source, if there are any."""
-    slides: dict[str, Location] = {}
-    for slide in find_slides(locations):
-        if (other := slides.setdefault(image_name(file_name(slide)), slide)) is not slide:
-            raise UsageError(f"The slides {other} and {slide} have the same name. Rename or leave out one of them.")
-    return [Source("The set of slides", slides, is_single=len(slides) == 1)] if slides else []
-
-
-def slide_for(
-    slides: Sequence[Source], image: str, pixel_size_um: float | None
-) -> AbstractContextManager[Slide | None]:
-    return open_slide(slides[0].entry(image), pixel_size_um=pixel_size_um) if slides else nullcontext()

@@ -23,6 +23,8 @@ from qpcell.objects.table import ObjectTable, ObjectType
 logger = logging.getLogger(__name__)
 
 UNCLASSIFIED = "Unclassified"
+_REGION_AREA_PX2 = 200**2
+"""No file's typical nucleus is this large: it is 20 × 20 µm even at 0.1 µm per pixel."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +39,11 @@ class Marks:
     provenance: dict[str, Any]
 
     @classmethod
-    def of(cls, objects: Objects, name: str) -> Self:
-        """Take each cell's nucleus, each point of a group of points, and other outlines as they are."""
+    def of(cls, objects: Objects, name: str, *, any_size: bool = False) -> Self:
+        """Take each cell's nucleus, each point of a group of points, and other outlines as they are.
+
+        With `any_size`, annotations that are all too large for nuclei are marks too, such as glands.
+        """
         table = ObjectTable.concat(map(_nuclei, objects.batches()))
         is_point = np.isin(table.geometry.kinds, [GeometryType.POINT, GeometryType.MULTIPOINT])
         usable = (is_point | table.geometry.is_area) & ~table.geometry.is_empty & (table.types != ObjectType.TILE)
@@ -48,7 +53,7 @@ class Marks:
         if np.ptp(table.planes[:, 1:], axis=0).any() if len(table) else False:
             raise InputError(f"{name} has objects on several planes. Give one plane's objects at a time.")
         table = _single_points(table)
-        is_region = _is_region(table, detected=bool(objects.provenance.get("model")))
+        is_region = _is_region(table, detected=bool(objects.provenance.get("model")), any_size=any_size)
         nuclei = table[~is_region] if is_region.any() else table
         classes = np.array([*(each.name for each in nuclei.classes), UNCLASSIFIED], object)[nuclei.class_codes]
         shapes = nuclei.geometry
@@ -64,6 +69,12 @@ class Marks:
     @property
     def are_outlines(self) -> bool:
         return bool(self.shapes.is_area.all())
+
+    @property
+    def are_large(self) -> bool:
+        """Whether these are structures rather than nuclei, with a margin for a partner's larger outlines."""
+        bounds = self.shapes.bounds()
+        return bool(len(self) and np.median((bounds[:, 2:] - bounds[:, :2]).prod(axis=1)) > _REGION_AREA_PX2 / 4)
 
     @property
     def pixel_size_um(self) -> float | None:
@@ -135,11 +146,17 @@ def _single_points(table: ObjectTable) -> ObjectTable:
     return ObjectTable.concat([table[~grouped], points])
 
 
-def _is_region(table: ObjectTable, *, detected: bool) -> NDArray[np.bool_]:
-    """People outline both nuclei and regions as annotations, so only size tells the two apart."""
+def _is_region(table: ObjectTable, *, detected: bool, any_size: bool) -> NDArray[np.bool_]:
+    """People outline both nuclei and regions as annotations, so only size and position tell the two apart."""
     drawn = (table.types != ObjectType.DETECTION) & (table.types != ObjectType.CELL)
     if detected or not (drawn & table.geometry.is_area).any():
         return drawn & table.geometry.is_area
-    areas = shapely.area(table.geometry.to_shapely())
-    largest_nucleus = 50 * np.quantile(areas, 0.5, method="lower") if drawn.all() else 3 * areas[~drawn].max()
-    return drawn & (areas > largest_nucleus)
+    shapes = table.geometry.to_shapely()
+    areas = shapely.area(shapes)
+    if not drawn.all():
+        return drawn & (areas > 3 * areas[~drawn].max())
+    typical, is_area = np.quantile(areas, 0.5, method="lower"), table.geometry.is_area
+    is_large = areas > 50 * typical
+    held = shapely.STRtree(shapes[is_area & ~is_large]).query(shapes[~is_area], predicate="intersects")[0]
+    hold_most_points = 2 * len(np.unique(held)) > (~is_area).sum()
+    return is_area if hold_most_points or (typical > _REGION_AREA_PX2 and not any_size) else is_large

@@ -11,14 +11,22 @@ from typing import Any
 import numpy as np
 
 from qpcell.errors import UsageError
-from qpcell.evaluation.detecting import Detector, open_slides, slide_for
+from qpcell.evaluation.detecting import Detector
 from qpcell.evaluation.fusion import Points
 from qpcell.evaluation.outputs import destinations, is_file_name
 from qpcell.evaluation.panel import Panel
 from qpcell.evaluation.results import plain
 from qpcell.evaluation.rule import Limit, Rule
 from qpcell.evaluation.scores import Counts
-from qpcell.evaluation.sources import MarkSource, distinct_names, open_named, open_source, pair_images
+from qpcell.evaluation.sources import (
+    MarkSource,
+    distinct_names,
+    open_named,
+    open_slides,
+    open_source,
+    pair_images,
+    slide_for,
+)
 from qpcell.evaluation.statistics import Estimate, mean_of
 from qpcell.objects.collection import Objects
 from qpcell.pipeline.options import several
@@ -122,8 +130,8 @@ def consensus(
     detectors if there are none; by default, more than half. `output` is a file, or a folder for several images.
     """
     files, detections, slides, models = map(several, (files, detections, slides, models))
-    if bool(models) != bool(slides):
-        raise UsageError("--model and --slide go together: give both, or neither.")
+    if models and not slides:
+        raise UsageError("A --model needs a --slide to run on.")
     rule = Rule(None, 0.5, max_distance_um, max_distance_px, pixel_size_um)
     by_hand = open_named(files, "annotator")
     sources = [*by_hand, *open_named(detections, "detector")]
@@ -146,7 +154,7 @@ def consensus(
     for done, image in enumerate(images):
         progress("Building the consensus", done / len(images))
         with slide_for(slide_source, image, pixel_size_um) as slide:
-            marks = [source.marks(image, slide) for source in sources]
+            marks = [source.marks(image, slide, pixel_size_um) for source in sources]
             areas = [each.regions(image, slide) for each in region_source]
             areas = areas or [area for each in marks for area in each.marked_areas()]
             marks += [detector.run(slide, areas) for detector in detectors]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import numpy as np
@@ -14,6 +14,7 @@ from qpcell.errors import InputError, UsageError
 from qpcell.evaluation.marks import Marks
 from qpcell.evaluation.matching import Matching, match_inside, match_points
 from qpcell.slides.calibration import given_pixel_size
+from qpcell.slides.slide import Slide
 
 Method = Literal["iou", "optimal", "optimal-box", "greedy", "greedy-box", "inside"]
 
@@ -68,6 +69,9 @@ class Rule:
     @property
     def _distances(self) -> list[float]:
         return [each for each in (self.max_distance_um, self.max_distance_px) if each is not None]
+
+    def on(self, slide: Slide | None) -> Rule:
+        return replace(self, pixel_size_um=self.pixel_size_um or (slide.pixel_size_um if slide else None))
 
     def method_for(self, predicted: Marks, truth: Marks) -> Method:
         outlined = predicted.are_outlines and truth.are_outlines

@@ -21,9 +21,11 @@ from qpcell.evaluation.results import Confusion, Cost, Evaluation, ImageScore, h
 from qpcell.evaluation.review import outcomes
 from qpcell.evaluation.rule import Limit, Method, Rule, match_by_distance
 from qpcell.evaluation.scores import Counts, OutlineCounts
-from qpcell.evaluation.sources import MarkSource, open_source, pair_images
+from qpcell.evaluation.sources import MarkSource, open_slides, open_source, pair_images, slide_for
 from qpcell.objects.collection import Objects
 from qpcell.objects.regions import Regions
+from qpcell.pipeline.options import several
+from qpcell.slides.locations import Location
 
 logger = logging.getLogger(__name__)
 
@@ -34,6 +36,7 @@ def evaluate(
     predicted: MarkSource,
     truth: MarkSource,
     *,
+    slides: Location | Sequence[Location] = (),
     matching: Method | None = None,
     min_iou: float = 0.5,
     max_distance_um: float | None = None,
@@ -48,7 +51,7 @@ def evaluate(
 
     Each side is a file, a folder, `Objects`, a label array, an (n, 2) array of x and y, or a dictionary of those by
     image name. Of a cell, the nucleus is compared. `review` is a file, or a folder for several images, that gets the
-    hits, misses and false alarms as QuPath classes.
+    hits, misses and false alarms as QuPath classes. `slides` give the pixel size, and place NDPA files.
 
     >>> evaluate([(10, 10), (40, 10)], [(11, 10)], max_distance_px=5).precision
     0.5
@@ -56,15 +59,18 @@ def evaluate(
     rule = Rule(matching, min_iou, max_distance_um, max_distance_px, pixel_size_um)
     sources = [open_source(predicted, "predicted"), open_source(truth, "truth")]
     sources += [] if regions is None else [open_source(regions, "regions")]
-    names, unpaired = pair_images(sources, skip_unpaired=skip_unpaired)
-    paths = (
-        {} if review is None else destinations(Path(review), names, [predicted, truth, regions], "evaluate", overwrite)
-    )
+    slide_source = open_slides(several(slides))
+    names, unpaired = pair_images([*sources, *slide_source], skip_unpaired=skip_unpaired)
+    inputs = [predicted, truth, regions, *several(slides)]
+    paths = {} if review is None else destinations(Path(review), names, inputs, "evaluate", overwrite)
     images = []
     for name in names:
-        ours, theirs = sources[0].marks(name), sources[1].marks(name)
-        areas = theirs.marked_areas() if regions is None else [sources[2].regions(name)]
-        trial = Trial.of(name, ours, theirs, rule, areas)
+        with slide_for(slide_source, name, pixel_size_um) as slide:
+            ours = sources[0].marks(name, slide, pixel_size_um, any_size=True)
+            size_um = pixel_size_um or ours.provenance.get("slide", {}).get("pixel_size_xy_um")
+            theirs = sources[1].marks(name, slide, size_um, any_size=ours.are_large)
+            areas = theirs.marked_areas() if regions is None else [sources[2].regions(name, slide)]
+            trial = Trial.of(name, ours, theirs, rule.on(slide), areas)
         images.append(trial.score())
         if paths:
             trial.outcomes().write(paths[name], overwrite=overwrite)

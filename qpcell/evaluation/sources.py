@@ -7,21 +7,24 @@ import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from qpcell.errors import InputError
+from qpcell.errors import InputError, UsageError
 from qpcell.evaluation.marks import Marks
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.spreadsheet import Sheet, column_key
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.reading import read_objects
+from qpcell.objects.reading import placed, read_as_saved
 from qpcell.objects.regions import Regions, is_folder_of_objects, objects_name
 from qpcell.objects.table import ObjectTable
-from qpcell.slides.locations import file_name, slide_name
+from qpcell.slides.locations import Location, file_name, slide_name
+from qpcell.slides.opening import find_slides, open_slide
+from qpcell.slides.slide import Slide
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +51,8 @@ class Source:
     def entry(self, image: str) -> Any:
         return next(iter(self.images.values())) if self.is_single else self.images.get(image)
 
-    def objects(self, image: str, slide: Any = None) -> Objects:
+    def objects(self, image: str, slide: Slide | None = None, pixel_size_um: Any = None) -> Objects:
+        """`pixel_size_um` places a table in µm if the slide cannot."""
         found = self.entry(image)
         if found is None:
             return Objects.of(ObjectTable.concat([]))
@@ -56,12 +60,13 @@ class Source:
             if not np.isfinite(found).all():
                 raise InputError(f"{self.name} has a point that is not a number. Remove it.")
             return Objects.of(ObjectTable.of(Geometries.from_points(found)))
-        return read_objects(found, slide=slide)
+        return placed(read_as_saved(found, slide), (slide and slide.pixel_size_xy_um) or pixel_size_um)
 
-    def marks(self, image: str, slide: Any = None) -> Marks:
-        return Marks.of(self.objects(image, slide), self.name if self.is_single else f"{self.name}, {image}")
+    def marks(self, image: str, slide: Slide | None, pixel_size_um: Any, *, any_size: bool = False) -> Marks:
+        name = self.name if self.is_single else f"{self.name}, {image}"
+        return Marks.of(self.objects(image, slide, pixel_size_um), name, any_size=any_size)
 
-    def regions(self, image: str, slide: Any = None) -> Regions:
+    def regions(self, image: str, slide: Slide | None) -> Regions:
         return Regions.read(self.objects(image, slide), slide=slide)
 
 
@@ -92,6 +97,21 @@ def open_source(source: MarkSource, name: str) -> Source:
 
 def open_named(sources: Iterable[MarkSource], name: str) -> list[Source]:
     return [each for at, source in enumerate(sources, 1) for each in open_sources(source, f"{name} {at}")]
+
+
+def open_slides(locations: Sequence[Location]) -> list[Source]:
+    """Return the slides as one source, if there are any."""
+    slides: dict[str, Location] = {}
+    for slide in find_slides(locations):
+        if (other := slides.setdefault(image_name(file_name(slide)), slide)) is not slide:
+            raise UsageError(f"The slides {other} and {slide} have the same name. Rename or leave out one of them.")
+    return [Source("The set of slides", slides, is_single=len(slides) == 1)] if slides else []
+
+
+def slide_for(
+    slides: Sequence[Source], image: str, pixel_size_um: float | None
+) -> AbstractContextManager[Slide | None]:
+    return open_slide(slides[0].entry(image), pixel_size_um=pixel_size_um) if slides else nullcontext()
 
 
 def distinct_names(named: Sequence[Any]) -> list[str]:
@@ -185,7 +205,7 @@ def _split_table(path: Path) -> list[Source]:
         raise InputError(
             f"In {path}, {listed(spellings)} may be one image or several. Give each image one name of its own."
         )
-    objects = read_objects(path)
+    objects = read_as_saved(path)
     table = objects.table()
     is_single = len({image for images in rows.values() for image in images}) == 1
     return [

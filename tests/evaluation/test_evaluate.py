@@ -222,3 +222,38 @@ def test_review_files_replace_neither_inputs_nor_other_results(folders, tmp_path
 def test_wrong_options_are_usage_errors(options):
     with pytest.raises(UsageError):
         qpcell.evaluate([(0, 0)], [(0, 0)], **options)
+
+
+def test_regions_stay_regions_with_fewer_points_than_regions():
+    fields = [feature(square(x, 0, 100), "annotation") for x in (0, 300, 600)]
+    truth = collection(*fields, feature(shapely.MultiPoint([(10, 10), (310, 10)]), "annotation"))
+    assert qpcell.evaluate([(10, 10), (600, 0), (900, 0)], truth).counts == Counts(1, 1, 1)
+
+
+def test_a_few_points_beside_drawn_nuclei_leave_them_nuclei():
+    nuclei = [feature(square(x, 0), "annotation") for x in range(0, 300, 30)]
+    truth = collection(*nuclei, feature(square(0, 0, 900), "annotation"), feature(shapely.Point(0, 99), "annotation"))
+    assert qpcell.evaluate([(x, 0) for x in range(0, 300, 30)], truth).counts == Counts(10, 0, 1)
+
+
+def test_a_field_with_no_marks_has_no_misses_but_large_structures_can_be_scored():
+    truth = collection(feature(square(0, 0, 500), "annotation"))
+    assert qpcell.evaluate([(1, 1), (900, 0)], truth).counts == Counts(0, 1, 0)
+    assert qpcell.evaluate(collection(feature(square(5, 0, 480), "annotation")), truth).f1 == 1
+
+
+@pytest.mark.parametrize("first_column", ["Image", "Parent"])
+def test_qupaths_measurement_export_in_micrometres_serves_as_truth(tmp_path, first_column):
+    xy = scattered(9, np.random.default_rng(0))
+    header = f"{first_column},Centroid X µm,Centroid Y µm"
+    truth = write_csv(tmp_path / "a.csv", header, [("a.tif", x / 4, y / 2) for x, y in xy])
+    slide = tmp_path / "a.ome.tif"
+    tifffile.imwrite(slide, np.zeros((200, 200), np.uint8), metadata={"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5})
+    detected = write_geojson(
+        tmp_path / "a.geojson", [feature(square(*at)) for at in xy], {"slide": {"pixel_size_xy_um": [0.25, 0.5]}}
+    )
+    assert qpcell.evaluate(xy, truth, slides=slide, max_distance_um=0.1).f1 == 1
+    assert qpcell.evaluate(detected, truth, max_distance_px=0.1).f1 == 1
+    assert qpcell.evaluate(xy * (0.5, 1), truth, pixel_size_um=0.5, max_distance_px=0.1).f1 == 1
+    with pytest.raises(InputError, match="needs a pixel size"):
+        qpcell.evaluate(xy, truth)

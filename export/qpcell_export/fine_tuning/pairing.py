@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from qpcell.errors import InputError, UsageError
-from qpcell.evaluation.detecting import open_slides
-from qpcell.evaluation.sources import Source, image_name, listed, open_source
+from qpcell.evaluation.sources import Source, image_name, listed, open_slides, open_source
 from qpcell.objects.regions import objects_name
 from qpcell.slides.locations import Location, has_slide_suffix
 
