@@ -1,5 +1,7 @@
 """Which cells are positive."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from scipy.spatial import KDTree
 
 import qpcell
 from qpcell import InputError, UsageError
+from qpcell.detectors.catalogue import load_model
 from tests.assays.ihc_slides import feature, recompressed, share, stained
 from tests.tissue import DAB, brightfield, fluorescence, real_tissue, save_slide, scattered_nuclei
 
@@ -145,3 +148,27 @@ def test_an_empty_slide_has_no_score(tmp_path):
     result = score(np.full((300, 300, 3), 240, np.uint8), output=tmp_path, stain="hdab")
     assert (result["cells"], result["positive_percent"], result["h_score"]) == (0, None, None)
     assert "No cells" in result["warnings"][0]
+
+
+class TwoClasses:
+    """The bundled model, calling every second nucleus stroma, as a fine-tuned one might."""
+
+    classes = ("Tumor", "Stroma")
+
+    def __getattr__(self, name):
+        return getattr(load_model("brightfield", "cpu"), name)
+
+    def for_scene(self, scene):
+        detector = load_model("brightfield", "cpu").for_scene(scene)
+        return lambda image: replace(found := detector(image), class_codes=np.arange(len(found.centres_px)) % 2)
+
+
+def test_a_models_tumour_class_decides_what_counts(monkeypatch):
+    monkeypatch.setattr("qpcell.pipeline.run.load_model", lambda *_: TwoClasses())
+    rgb = stained(share(30, 0.9))[0]
+    result = score(rgb, model="taught.onnx", grades=False)
+    names = result.objects.table().class_names().tolist()
+    assert result["counted"] == "tumour nuclei"
+    assert (result["positive"], result["negative"]) == (names.count("Tumor: Positive"), names.count("Tumor: Negative"))
+    assert result["other_cells"] == len(names) - result["cells"] > 100
+    assert score(rgb, model="taught.onnx", tumour_class="Stroma")["cells"] == result["other_cells"]

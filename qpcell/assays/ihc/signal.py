@@ -85,7 +85,7 @@ class Signal:
         least = max(3 * float(noise), 0.25 * abs(floor), 2 if self.view.slide.dtype.kind != "f" else 1e-9)
         strong = _strong(amounts - floor, least)
         signal = replace(self, floor=floor, ceiling=floor + max(least, strong / 2))
-        return signal, float(f"{max(least, 0.25 * strong):.3g}"), 1.0
+        return signal, float(f"{max(least, _SHARE_OF_STRONG * strong):.3g}"), 1.0
 
     def __call__(self, table: ObjectTable) -> NDArray[np.float32]:
         scale = np.array([self.view.downsample_x, self.view.downsample_y])
