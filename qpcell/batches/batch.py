@@ -160,7 +160,7 @@ class _Batch:
             needed, free = left * sum(sizes) / len(sizes), shutil.disk_usage(self._folder.path).free
             if needed > free:
                 logger.warning(
-                    "The other %d slides may need %.1f GB, and %.1f GB is free. --format geojson.gz takes a quarter.",
+                    "The other %d slides may need %.1f GB, and %.1f GB is free. --format geojson.gz takes a third.",
                     *(left, needed / 1e9, free / 1e9),
                 )
 
