@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
 import shapely
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from qpcell.errors import InputError
 from qpcell.evaluation.assignment import Indices
+from qpcell.evaluation.intersection import shared_areas
 from qpcell.objects.geometry import Geometries, ranges
 from qpcell.objects.raster import pixel_runs
 
@@ -22,8 +19,6 @@ Outlines = Geometries | NDArray[np.integer]
 """Polygons, or a label image: 0 is background, and the objects are its other values in rising order."""
 
 Areas = NDArray[np.float64]
-
-_CHUNK_PAIRS = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,15 +113,12 @@ def _covered(*sides: _Spans) -> float:
 
 def _polygon_overlaps(predicted: NDArray[np.object_], truth: NDArray[np.object_]) -> Overlaps:
     predicted, truth = _valid(predicted), _valid(truth)
-    ours, theirs, shared = _intersections(predicted, truth)
-    (our_rest, our_clumps), (their_rest, their_clumps) = _dissolved(predicted), _dissolved(truth)
-    our_cover = np.concatenate([predicted[our_rest], our_clumps])
-    their_cover = np.concatenate([truth[their_rest], their_clumps])
-    both = (
-        shared[our_rest[ours] & their_rest[theirs]].sum()
-        + _intersections(our_clumps, their_cover)[2].sum()
-        + _intersections(predicted[our_rest], their_clumps)[2].sum()
-    )
+    ours, theirs = shapely.STRtree(truth).query(predicted)
+    shared = shared_areas(predicted, truth, ours, theirs)
+    ours, theirs, shared = ours[shared > 0], theirs[shared > 0], shared[shared > 0]
+    (our_cover, our_cuts), (their_cover, their_cuts) = _without_self_overlap(predicted), _without_self_overlap(truth)
+    cut = our_cuts[ours] | their_cuts[theirs]
+    both = shared[~cut].sum() + shared_areas(our_cover, their_cover, ours[cut], theirs[cut]).sum()
     foreground = float(shapely.area(our_cover).sum()), float(shapely.area(their_cover).sum()), float(both)
     return Overlaps(ours, theirs, shared, shapely.area(predicted), shapely.area(truth), foreground)
 
@@ -139,28 +131,15 @@ def _valid(shapes: NDArray[np.object_]) -> NDArray[np.object_]:
     return shapes
 
 
-def _intersections(left: NDArray[np.object_], right: NDArray[np.object_]) -> tuple[Indices, Indices, Areas]:
-    ours, theirs = shapely.STRtree(right).query(left, predicate="intersects")
-
-    def areas(pairs: Indices) -> Areas:
-        return shapely.area(shapely.intersection(left[ours[pairs]], right[theirs[pairs]]))
-
-    with ThreadPoolExecutor(os.cpu_count()) as threads:
-        chunks = np.array_split(np.arange(len(ours)), len(ours) // _CHUNK_PAIRS + 1)
-        shared = np.concatenate(list(threads.map(areas, chunks)))
-    met = shared > 0
-    return ours[met], theirs[met], shared[met]
-
-
-def _dissolved(shapes: NDArray[np.object_]) -> tuple[NDArray[np.bool_], NDArray[np.object_]]:
-    """Return which shapes meet no other, and the union of each clump of the rest."""
-    one, other = shapely.STRtree(shapes).query(shapes)
-    one, other = one[one < other], other[one < other]
-    met = shapely.intersects(shapes[one], shapes[other])
-    graph = coo_array((met[met], (one[met], other[met])), shape=(len(shapes), len(shapes)))
-    clump = connected_components(graph, directed=False)[1]
-    alone = np.bincount(clump)[clump] == 1
-    members = np.flatnonzero(~alone)
-    members = members[np.argsort(clump[members], kind="stable")]
-    clumps = np.split(shapes[members], np.flatnonzero(np.diff(clump[members], prepend=-1)))[1:]
-    return alone, np.array([shapely.union_all(each) for each in clumps], dtype=object)
+def _without_self_overlap(shapes: NDArray[np.object_]) -> tuple[NDArray[np.object_], NDArray[np.bool_]]:
+    """Cut from each shape what earlier ones cover, so that areas add up. Also return which shapes were cut."""
+    later, earlier = shapely.STRtree(shapes).query(shapes)
+    later, earlier = later[earlier < later], earlier[earlier < later]
+    met = shared_areas(shapes, shapes, later, earlier) > 0
+    later, earlier, rest = later[met], earlier[met], shapes.copy()
+    cut = np.isin(np.arange(len(shapes)), later)
+    while len(later):
+        rows, first = np.unique(later, return_index=True)
+        rest[rows] = shapely.difference(rest[rows], shapes[earlier[first]])
+        later, earlier = np.delete(later, first), np.delete(earlier, first)
+    return rest, cut

@@ -5,6 +5,7 @@ import pytest
 import shapely
 
 from qpcell.errors import InputError
+from qpcell.evaluation.intersection import shared_areas
 from qpcell.evaluation.scores import Counts, OutlineCounts, score_outlines, score_points
 from qpcell.objects.geometry import Geometries
 from tests.evaluation.builders import dense_scores, labels_of, masks_in, masks_of, stars
@@ -46,6 +47,21 @@ def test_polygon_scores_equal_those_of_all_pairs_far_from_the_origin(seed):
     )
     one, other = shapely.union_all(ours), shapely.union_all(theirs)
     assert counts.dice == pytest.approx(2 * (one & other).area / (one.area + other.area))
+
+
+@pytest.mark.parametrize("origin", [0, 400_000.37])
+@pytest.mark.parametrize("grid", [None, 1])
+def test_shared_areas_equal_shapelys_with_holes_parts_and_shared_edges(origin, grid):
+    corners = np.random.default_rng(0).uniform(0, 12, (40, 9, 2))
+    scribbles = shapely.polygons((corners.round() if grid else corners) + origin)
+    shapes = shapely.make_valid(scribbles, method="structure", keep_collapsed=False)
+    frame = shapely.box(*np.add([-1, -1, 13, 13], origin))
+    shapes = np.concatenate([shapes, shapely.difference(frame, shapes[:9]), [shapely.Polygon()]])
+    ours, theirs = np.indices((len(shapes),) * 2).reshape(2, -1)
+    expected = shapely.area(shapely.intersection(shapes[ours], shapes[theirs]))
+    found = shared_areas(shapes, shapes, ours, theirs)
+    assert found == pytest.approx(expected, abs=2e-6)
+    assert not found[expected == 0].any()
 
 
 def test_scores_worked_by_hand():
