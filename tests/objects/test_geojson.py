@@ -234,3 +234,14 @@ def test_real_files_match_their_manifest(data):
             assert found["by_geometry"] == counts(row["by_geometry"])
             bounds = re.search(r"x (\S+)\.\.(\S+), y (\S+)\.\.(\S+)", row["details"]).group(1, 3, 2, 4)
             assert found["bounds_px"] == pytest.approx(list(map(float, bounds)), abs=0.051)
+
+
+@pytest.mark.parametrize("key", ["properties", "classification", "objectType", "measurements", "nucleusGeometry"])
+def test_letter_case_in_keys_loses_nothing(tmp_path, key):
+    cell = feature(
+        None, {"nucleusGeometry": polygon(square())}, objectType="cell", classification="Tumor", measurements={"A": 1}
+    )
+    path = saved(tmp_path, cell)
+    expected = features_of(read_objects(path))
+    path.write_text(path.read_text().replace(key, key.upper()))
+    assert features_of(read_objects(path)) == expected

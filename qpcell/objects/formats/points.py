@@ -34,7 +34,7 @@ _OTHER_NAMES = {
     "id": ("object id",),
     "class": ("classification", "class name", "cell type", "phenotype", "category", "label"),
 }
-_NOT_MEASUREMENTS = {"", "parent", "roi", "rater", "index"}
+_NOT_MEASUREMENTS = {"", "parent", "roi", "rater", "index", "color"}
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,18 @@ from qpcell.objects.ids import UUID_PATTERN
 from qpcell.objects.table import ObjectType
 
 _CLASS_KEYS = ("class", "class_name", "className", "label")
+_SPELLINGS = {
+    key.casefold(): key
+    for key in (
+        "geometry",
+        "nucleusGeometry",
+        "properties",
+        "objectType",
+        "classification",
+        "measurements",
+        *_CLASS_KEYS,
+    )
+}
 _ANY_CASE_TYPES = {name.casefold(): each for name, each in OBJECT_TYPES.items()}
 _MISSING: Any = object()
 
@@ -51,9 +63,27 @@ def tidy(value: Any, in_collection: bool, note: Note) -> Iterator[TidiedFeature]
     elif in_collection or "geometry" in value or value.get("type") == "Feature":
         if not in_collection and as_text(value.get("type", "")) not in ("Feature", None):
             note(skipped('it lacks "type": "Feature", so QuPath skips it', "added"))
-        yield from _feature(value, "", note)
+        features = list(_feature(value, "", note))
+        if (respelt := _respelt(value)) is not None:
+            # What QuPath makes of the feature has been noted from the keys as they stand.
+            note(changed("QuPath ignores a key that is in other letter case", "spelt as QuPath does"))
+            features = list(_feature(respelt, "", lambda _: None))
+        yield from features
     else:
         note(skipped("it is neither a feature nor a geometry", "left out", unreadable=True))
+
+
+def _respelt(value: dict[str, Any]) -> dict[str, Any] | None:
+    """Return the feature with QuPath's spelling of its keys, if it has another."""
+
+    def spelt(members: dict[str, Any]) -> dict[str, Any]:
+        usual = {key: _SPELLINGS.get(key.casefold(), key) for key in members}
+        return {key if usual[key] in members else usual[key]: each for key, each in members.items()}
+
+    members = spelt(value)
+    if isinstance(members.get("properties"), dict):
+        members["properties"] = spelt(members["properties"])
+    return None if members == value else members
 
 
 def _feature(value: dict[str, Any], parent_id: str, note: Note) -> Iterator[TidiedFeature]:

@@ -21,10 +21,17 @@ _SHAPES = {
 }
 
 
+def recognises(root: Element) -> bool:
+    """Other programs, such as CVAT, have the same root. Their files must not pass for ones with no annotations."""
+    layers = list(root.all("annotation"))
+    if not layers:
+        return not root.children
+    tags = {child.tag for layer in layers for child in layer.children}
+    return "regions" in tags or not (tags - {"attributes", "plots"} or any(len(layer.xy) for layer in layers))
+
+
 def drawings(root: Element) -> Iterator[Drawing]:
     for number, layer in enumerate(root.all("annotation"), 1):
-        if not any(layer.all("regions")) and any(layer.all("coordinates")):
-            raise BadElementError(layer, "ASAP's annotations are not inside <ASAP_Annotations>")
         label = layer["name"] or _label(layer)
         packed = layer["linecolor"]
         # Windows packs red into the lowest byte.

@@ -16,15 +16,15 @@ def read(path: Path, slide: Any) -> Objects:
         root = parse(path)
         if root.tag == "asap_annotations":
             drawings = asap.drawings(root, slide)
-        elif root.tag != "annotations":
-            raise InputError(
-                f"{path} starts with <{root.tag[:40]}>, so it is not from ASAP, ImageScope, HALO or NDP.view. "
-                "Export the annotations as GeoJSON."
-            )
-        elif any(root.all("ndpviewstate")):
+        elif root.tag == "annotations" and any(root.all("ndpviewstate")):
             return ndpa.read(root, path, slide)
-        else:
+        elif root.tag == "annotations" and layers.recognises(root):
             drawings = layers.drawings(root)
+        else:
+            raise InputError(
+                f"{path} starts with <{root.tag[:40]}>, and is not laid out as ASAP, ImageScope, HALO or NDP.view "
+                "write it. Export the annotations as GeoJSON."
+            )
         return Objects.of(ObjectTable.concat(tables(drawings, path)))
     except BadElementError as error:
         raise InputError(f"{path}, {error}. Correct it, or export the file again.") from None
