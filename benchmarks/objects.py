@@ -1,19 +1,23 @@
 """`qpcell objects` on a million measured cells, beside the same jobs done with the `geojson` package and shapely.
 
-The peer holds the whole file in memory, so it runs on the first `--peer-cells` and its time is scaled up.
+The peer holds the whole file in memory, so it runs on the first `--peer-cells`, and its time less that of starting
+up is scaled. The default layout is that of QuPath's export dialog; `--layout` chooses others.
 """
 
 import argparse
 import json
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from benchmarks.harness import QPCELL, print_table, run_timed
 
-LAYOUTS = ("qpcell", "QuPath", "QuPath, indented")
+LAYOUTS = ("QuPath", "QuPath, indented", "qpcell")
+DISTINCT_CELLS = 5000
 MEASUREMENTS = [
     f"{part}: {name}"
     for part in ("Nucleus", "Cell")
@@ -35,59 +39,64 @@ JOBS = {
 
 
 def write_cells(path: Path, count: int, layout: str) -> None:
-    """Cells with two 32-sided outlines and 34 measurements. One in ten has a notch, so needs GEOS to prove it valid."""
+    """Cells with two 32-sided outlines and 34 measurements. One in ten has a notch, so needs GEOS to prove it valid.
+
+    `DISTINCT_CELLS` are repeated, as making each would take longer than the jobs. No job compares two cells.
+    """
     import numpy as np
+    import orjson
 
     from qpcell.objects.classification import Classification
     from qpcell.objects.collection import Objects
+    from qpcell.objects.formats.geojson.writer import feature_texts
     from qpcell.objects.geometry import Geometries
     from qpcell.objects.table import ObjectTable, ObjectType
 
-    def batches() -> Iterator[ObjectTable]:
-        random = np.random.default_rng(0)
-        for start in range(0, count, 2000):
-            size = min(2000, count - start)
-            angles = np.tile(np.arange(32.0), (size, 1))
-            radii = random.uniform(7, 9, (size, 32, 1))
-            angles[::10, 1], radii[::10, 1] = -0.5, 4
-            rays = np.stack([np.cos(angles * np.pi / 16), np.sin(angles * np.pi / 16)], axis=2)
-            centres = random.uniform(20, 100_000, (size, 1, 2))
-            yield ObjectTable.of(
-                Geometries.from_vertices(centres + rays * radii * 2),
-                nucleus=Geometries.from_vertices(centres + rays * radii),
-                object_type=ObjectType.CELL,
-                ids=random.integers(1, 256, (size, 16)),
-                classes=[Classification.named("Negative"), Classification.named("Positive")],
-                class_codes=random.integers(0, 2, size),
-                # QuPath prints its float32 values as doubles.
-                measurements={
-                    name: random.random(size, np.float32).astype(np.float32 if layout == "qpcell" else np.float64)
-                    for name in MEASUREMENTS
-                },
-            )
+    random, size = np.random.default_rng(0), min(count, DISTINCT_CELLS)
+    angles = np.tile(np.arange(32.0), (size, 1))
+    radii = random.uniform(7, 9, (size, 32, 1))
+    angles[::10, 1], radii[::10, 1] = -0.5, 4
+    rays = np.stack([np.cos(angles * np.pi / 16), np.sin(angles * np.pi / 16)], axis=2)
+    centres = random.uniform(20, 100_000, (size, 1, 2))
+    precision = np.float32 if layout == "qpcell" else np.float64  # QuPath prints its float32 values as doubles
+    table = ObjectTable.of(
+        Geometries.from_vertices(centres + rays * radii * 2),
+        nucleus=Geometries.from_vertices(centres + rays * radii),
+        object_type=ObjectType.CELL,
+        ids=random.integers(1, 256, (size, 16)),
+        classes=[Classification.named("Negative"), Classification.named("Positive")],
+        class_codes=random.integers(0, 2, size),
+        measurements={name: random.random(size, np.float32).astype(precision) for name in MEASUREMENTS},
+    )
 
-    if layout == "qpcell":
-        Objects(batches).write(path)
-        return
-    import orjson
+    @cache
+    def text(cells: int) -> bytes:
+        if layout == "qpcell":
+            return b"".join(feature_texts(table[:cells]))[1:]
+        option = orjson.OPT_INDENT_2 if "indented" in layout else None
+        features = Objects.of(table[:cells]).__geo_interface__["features"]
+        for feature in features if option else ():  # QuPath keeps each position on one line
+            for key in ("geometry", "nucleusGeometry"):
+                ring = feature[key]["coordinates"][0]
+                ring[:] = [orjson.Fragment(b"[%a, %a]" % (x, y)) for x, y in ring]
+        return orjson.dumps(features, option=option)[1:-1]
 
-    option = orjson.OPT_INDENT_2 if "indented" in layout else None
     with path.open("wb") as file:
         file.write(b'{"type":"FeatureCollection","features":[')
-        for number, table in enumerate(batches()):
-            features = Objects.of(table).__geo_interface__["features"]
-            for feature in features if option else ():  # QuPath keeps each position on one line
-                for key in ("geometry", "nucleusGeometry"):
-                    ring = feature[key]["coordinates"][0]
-                    ring[:] = [orjson.Fragment(b"[%a, %a]" % (x, y)) for x, y in ring]
-            file.write(b"," * bool(number) + orjson.dumps(features, option=option)[1:-1])
-        file.write(b"]}")
+        for start in range(0, count, size):
+            file.writelines([b"," * bool(start), text(min(size, count - start))])
+        file.write(b"\n]}\n" if layout == "qpcell" else b"]}")
 
 
 def peer(job: str, path: Path, folder: Path) -> None:
+    """Do the job, and lastly print the seconds that it took."""
     import geojson
     from shapely.geometry import shape
 
+    if job == "convert to Parquet":
+        import pyarrow.parquet  # noqa: F401
+
+    start = time.perf_counter()
     with path.open(encoding="utf-8") as file:
         features = geojson.load(file)["features"]
     if job == "summary":
@@ -107,6 +116,7 @@ def peer(job: str, path: Path, folder: Path) -> None:
         (folder / "out.geojson").write_text(geojson.dumps(geojson.FeatureCollection(kept)), "utf-8")
     else:
         _peer_table(job, features, folder)
+    print(time.perf_counter() - start)
 
 
 def _peer_table(job: str, features: list[dict], folder: Path) -> None:
@@ -142,13 +152,15 @@ def _rows(cells: int, peer_cells: int, layouts: list[str], folder: Path) -> Iter
             options = [str(folder / each) if each.startswith("out.") else each for each in options]
             ours = run_timed([*QPCELL, "objects", command, whole, *options])
             theirs = run_timed([sys.executable, "-m", "benchmarks.objects", "--peer", job, part])
-            scaled_s = theirs.seconds * cells / peer_cells
+            scaled_s = float(theirs.stdout.split()[-1]) * cells / peer_cells
+            for written in folder.glob("out.*"):
+                written.unlink()
             yield [
                 f"{layout}, {whole.stat().st_size / 1e9:.2f} GB",
                 job,
                 f"{ours.seconds:.1f}",
                 f"{ours.peak_mb:.0f}",
-                f"{scaled_s:.0f}",
+                f"{scaled_s:.1f}",
                 f"{theirs.peak_mb:.0f}",
                 f"{scaled_s / ours.seconds:.1f}",
             ]
@@ -157,7 +169,7 @@ def _rows(cells: int, peer_cells: int, layouts: list[str], folder: Path) -> Iter
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=1_000_000)
-    parser.add_argument("--peer-cells", type=int, default=50_000)
+    parser.add_argument("--peer-cells", type=int, default=20_000)
     parser.add_argument("--layout", choices=LAYOUTS, action="append")
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -167,7 +179,7 @@ def main() -> None:
         return
     header = ["file", "job", "qpcell s", "qpcell MB", "peer s, scaled", f"peer MB for {given.peer_cells:,}", "ratio"]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(header, _rows(given.cells, given.peer_cells, given.layout or list(LAYOUTS), Path(folder)))
+        print_table(header, _rows(given.cells, given.peer_cells, given.layout or [LAYOUTS[0]], Path(folder)))
 
 
 if __name__ == "__main__":
