@@ -11,6 +11,7 @@ from qpcell.detectors.catalogue import default_model
 from qpcell.detectors.detector import Detector, Model, Scene
 from qpcell.detectors.onnx.session import Device
 from qpcell.pipeline.appearance import Appearance
+from qpcell.pipeline.dust import without_dust
 from qpcell.pipeline.overview import TissueMask
 from qpcell.pipeline.scale import best_trial, estimated_pixel_size_um, working_view
 from qpcell.slides.resampling import Resampled
@@ -60,6 +61,7 @@ class Survey:
             appearance = appearance.fitted_to(fields(), view.downsample_x)
         scene = Scene(appearance.stain, pixel_size_um, lambda: [appearance.image(field) for field in fields()])
         tissue = contrast.tissue(_TISSUE_MARGIN_UM / min(pixel_size_xy_um))
+        tissue = without_dust(tissue, appearance, min(pixel_size_xy_um))
         survey = cls(view, pixel_size_um, appearance, tissue, model, model.for_scene(scene))
         logger.info("%s: %s", slide.name, survey)
         return survey

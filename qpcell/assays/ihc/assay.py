@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from qpcell.assays.assay import Assay, AssayOptions, Result, run_assay
 from qpcell.assays.density import Grid
-from qpcell.assays.ihc.finding import Strengthened, without_dust
+from qpcell.assays.ihc.finding import Strengthened
 from qpcell.assays.ihc.page import Evidence, headline
 from qpcell.assays.ihc.protocol import MARKER_NAMES, Marker, Protocol, TumourType
 from qpcell.assays.ihc.scores import GUIDELINES, INTENSITY_CLASSES, LEAST_CELLS, NO_BAND, scores
@@ -89,8 +89,6 @@ class Ihc(Assay):
 
     def prepare(self, run: Run) -> dict[str, Any]:
         self.signal, self.limits, gain = self._signal(run), self.protocol.thresholds, 1.0
-        if self.signal.stains:
-            run.survey = without_dust(run.survey)
         if not self.limits:
             self.signal, cut_off, gain = self.signal.fitted(run.survey, self.protocol.stain_vectors)
             self.limits = (cut_off, *(GRADES_OD if self.signal.stains else ()))
