@@ -22,7 +22,7 @@ def consensus(
     detections: evaluate.Detections = None,
     models: evaluate.Models = None,
     slides: Annotated[
-        list[str] | None, Option("--slide", metavar="SLIDE|FOLDER", help="What each --model runs on. Repeatable.")
+        list[str] | None, Option("--slide", metavar="SLIDE|FOLDER", help="For --model, and the pixel size. Repeatable.")
     ] = None,
     min_votes: Annotated[
         int | None, Option(metavar="N", help="Votes that a point needs. Default: more than half.")

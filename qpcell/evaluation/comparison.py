@@ -189,7 +189,8 @@ class _Entry:
                 seconds = timeit.timeit(partial(self.entrant.detect, slide, areas), number=1)
         marks = Marks.of(objects, self.name)
         self.seconds += seconds
-        area_px = shapely.union_all(areas[0].shapes).area if areas else np.prod(marks.image_shape or 0)
+        is_whole = not areas or areas[0].whole_slide
+        area_px = np.prod(marks.image_shape or 0) if is_whole else shapely.union_all(areas[0].shapes).area
         self.megapixels += float(area_px) / 1e6
         return marks
 

@@ -45,7 +45,7 @@ class Detector:
     def detect(self, slide: Slide | None, areas: Sequence[Regions]) -> Objects:
         if slide is None:
             raise UsageError("A --model needs slides to run on.")
-        regions = Objects.of(areas[0].table) if areas else None
+        regions = Objects.of(areas[0].table) if areas and not areas[0].whole_slide else None
         return detect(slide, model=self.model, regions=regions, nuclei_only=True, measurements=False, **self.options)
 
     def run(self, slide: Slide | None, areas: Sequence[Regions]) -> Marks:

@@ -17,7 +17,7 @@ from shapely import GeometryType
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.regions import Regions
+from qpcell.objects.regions import IGNORED_CLASS, Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 
 logger = logging.getLogger(__name__)
@@ -53,7 +53,9 @@ class Marks:
         if np.ptp(table.planes[:, 1:], axis=0).any() if len(table) else False:
             raise InputError(f"{name} has objects on several planes. Give one plane's objects at a time.")
         table = _single_points(table)
-        is_region = _is_region(table, detected=bool(objects.provenance.get("model")), any_size=any_size)
+        is_region = table.in_classes([IGNORED_CLASS]) & table.geometry.is_area & (table.types == ObjectType.ANNOTATION)
+        others = table[~is_region] if is_region.any() else table
+        is_region[~is_region] = _is_region(others, detected=bool(objects.provenance.get("model")), any_size=any_size)
         nuclei = table[~is_region] if is_region.any() else table
         classes = np.array([*(each.name for each in nuclei.classes), UNCLASSIFIED], object)[nuclei.class_codes]
         shapes = nuclei.geometry
@@ -111,11 +113,16 @@ class Marks:
         return marks
 
     def marked_areas(self) -> list[Regions]:
-        """Return the file's regions if they hold nearly all its marks, as then nobody looked outside them."""
-        if self.regions.in_classes(["Ignore*"]).all():
-            return []
-        areas = [Regions.read(Objects.of(self.regions))]
-        return areas if len(self.within(areas)) >= 0.95 * len(self) else []
+        """Return the file's regions if they hold nearly all its marks, as then nobody looked outside them.
+
+        Areas of the class Ignore* are left out either way.
+        """
+        ignored = self.regions.in_classes([IGNORED_CLASS])
+        rest = (
+            [Regions.read(Objects.of(self.regions[ignored]), exclude_classes=[IGNORED_CLASS])] if ignored.any() else []
+        )
+        areas = rest if ignored.all() else [Regions.read(Objects.of(self.regions))]
+        return areas if len(self.within(areas)) >= 0.95 * len(self.within(rest)) else rest
 
 
 def check_same_image(name: str, marks: Iterable[Marks]) -> None:

@@ -18,7 +18,7 @@ from qpcell.evaluation.scores import Counts, score_points
 from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.regions import Regions
+from qpcell.objects.regions import IGNORED_CLASS, Regions
 from qpcell.objects.table import ObjectTable, coded
 
 REASONS = {
@@ -82,9 +82,20 @@ class Panel:
             fusion,
             limit,
             held_out,
-            Objects.of(ObjectTable.concat([*(area.table for area in areas[:1]), kept]), provenance),
+            Objects.of(ObjectTable.concat([*_outlines(areas), kept]), provenance),
             Objects.of(_points(fusion, reasons >= 0, list(REASONS), reasons), provenance),
         )
+
+
+def _outlines(areas: Sequence[Regions]) -> list[ObjectTable]:
+    """Return the regions that were voted on and what they left out, so that scoring keeps to the same places."""
+    ignored = [Classification.named(IGNORED_CLASS)]
+    left_out = [
+        ObjectTable.of(Geometries.from_shapely(area.excluded), classes=ignored, class_codes=0)
+        for area in areas
+        if len(area.excluded)
+    ]
+    return [area.table for area in areas if not area.whole_slide][:1] + left_out
 
 
 def _vote_on_classes(fusion: Fusion, marks: Sequence[Marks]) -> tuple[list[str | None], NDArray[np.bool_]]:

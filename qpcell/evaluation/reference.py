@@ -159,7 +159,7 @@ def consensus(
             areas = areas or [area for each in marks for area in each.marked_areas()]
             marks += [detector.run(slide, areas) for detector in detectors]
         is_detector = [at >= len(by_hand) or bool(each.models) for at, each in enumerate(marks)]
-        panels[image] = Panel.of(image, names, marks, is_detector, areas, rule, min_votes)
+        panels[image] = Panel.of(image, names, marks, is_detector, areas, rule.on(slide), min_votes)
 
     in_um = all(panel.limit.pixel_size_um for panel in panels.values())
     first = panels[images[0]].fusion

@@ -20,7 +20,7 @@ from qpcell.slides.folders import is_zarr
 from qpcell.slides.locations import slide_name
 from qpcell.slides.slide import Slide
 
-_IGNORED_CLASS = "Ignore*"
+IGNORED_CLASS = "Ignore*"
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Regions:
                 )
 
         chosen = table.in_classes(classes) if classes else np.ones(len(table), bool)
-        left_out = table.in_classes(exclude_classes) | table.in_classes([_IGNORED_CLASS]) & ~(chosen & bool(classes))
+        left_out = table.in_classes(exclude_classes) | table.in_classes([IGNORED_CLASS]) & ~(chosen & bool(classes))
         chosen &= ~left_out
         whole_slide = not classes and bool(table.in_classes(exclude_classes).any() and not chosen.any())
         if not chosen.any() and not whole_slide:

@@ -257,3 +257,13 @@ def test_qupaths_measurement_export_in_micrometres_serves_as_truth(tmp_path, fir
     assert qpcell.evaluate(xy * (0.5, 1), truth, pixel_size_um=0.5, max_distance_px=0.1).f1 == 1
     with pytest.raises(InputError, match="needs a pixel size"):
         qpcell.evaluate(xy, truth)
+
+
+@pytest.mark.parametrize("side", [12, 60])
+def test_nothing_in_an_ignored_area_is_scored_nor_in_a_consensus_made_with_it(side):
+    nuclei = [feature(square(x, 0), "annotation") for x in (0, 100, 200)]
+    truth = collection(*nuclei, feature(square(500, 0, side), "annotation", "Ignore*"))
+    found = [(0, 0), (100, 0), (200, 0), (500, 0), (900, 0)]
+    assert qpcell.evaluate(found, truth).counts == Counts(3, 1, 0)
+    [fused] = qpcell.consensus([truth, collection(*nuclei)]).points.values()
+    assert qpcell.evaluate(found, fused).counts == Counts(3, 1, 0)
