@@ -30,7 +30,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True
     description: str = ""
     input: Literal["rgb", "nuclear"]
     """`rgb` is brightfield colour. `nuclear` is one fluorescence channel, its slide-wide range mapped to 0..255."""
-    pixel_size_um: Positive
+    pixel_size_um: Annotated[float, Meta(ge=0.05, le=2.5)]
     nucleus_area_px: Positive = 130.0
     """The median nucleus at that scale; an image with no pixel size is scaled to match it."""
     stride_px: Annotated[int, Meta(ge=1, le=256)]
