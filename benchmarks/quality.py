@@ -1,6 +1,7 @@
 """The quality index on real tissue: its coefficients, how it ranks degraded copies, and what it rejects undegraded."""
 
 import csv
+import logging
 import time
 from collections.abc import Iterator
 
@@ -54,7 +55,8 @@ def coefficients() -> list[str]:
 
 def ranking(name: str) -> list[str]:
     index = degraded(name, "test", 20)[..., 2]
-    series = index[:, : len(BLURS_UM)], index[:, len(BLURS_UM) :]
+    blur, noise = index[:, : len(BLURS_UM)], index[:, len(BLURS_UM) :]
+    series = blur, np.delete(blur, 1, axis=1), noise, np.delete(noise, [1, 2], axis=1)
     return [name, str(len(index)), *(f"{(np.diff(each) > 0).all(axis=1).sum()}" for each in series)]
 
 
@@ -64,9 +66,11 @@ def rejected(name: str) -> list[str]:
 
 
 def main() -> None:
+    logging.disable()
     cv2.setNumThreads(1)
     print_table(["Training images", "Intercept", "Per px of edge width", "Per unit of noise"], [coefficients()])
-    print_table(["Test split", "Images", "In order of blur", "In order of noise"], map(ranking, BRIGHTFIELD))
+    orders = ["In order of blur", "Without 0.25 µm", "In order of noise", "Without 3 and 5"]
+    print_table(["Test split", "Images", *orders], map(ranking, BRIGHTFIELD))
     print_table(["Test split, undegraded", "Images", "Tissue rejected"], map(rejected, BRIGHTFIELD + FLUORESCENCE))
     image = np.random.default_rng(0).integers(0, 256, (1024, 1024, 3), np.uint8)
     start = time.process_time()

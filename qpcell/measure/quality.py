@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 PIXEL_SIZE_UM = 0.5
 """The scale that the coefficients hold for."""
 SQUARE_PX = 128
-INTERCEPT, PER_EDGE_WIDTH, PER_NOISE = -320.0, 91.0, 2.0
+INTERCEPT, PER_EDGE_WIDTH, PER_NOISE = -335.0, 92.6, 1.89
 """A regression of the mean squared error of degraded copies of real tissue; `benchmarks/quality.py` fits it."""
 
 _WHITE = 200
@@ -20,6 +20,8 @@ _LEAST_EDGE_HEIGHT = 24
 _STRETCH_PX = 16
 _SLOPE_NOISE = 2.0
 """How much of a squared slope may be noise, per unit of `Quality.noise`."""
+_RISE_NOISE = 1.2
+"""The steepest places are partly those that noise has steepened. This many deviations on the rise make up for it."""
 
 Floats = NDArray[np.float64]
 
@@ -67,7 +69,8 @@ def _edge_width_px(lines: np.ndarray, noise: np.ndarray) -> np.ndarray:
     squared = np.square(cv2.Sobel(profile, -1, 1, 0, ksize=1, scale=0.5)).reshape(rise.shape)
     squared -= _SLOPE_NOISE * noise[:, None]
     np.maximum(squared, 0, out=squared)
-    widths, weights = np.vecdot(rise * np.sqrt(squared), squared), np.vecdot(squared, squared)
+    widths = np.vecdot((rise + _RISE_NOISE * np.sqrt(noise[:, None])) * np.sqrt(squared), squared)
+    weights = np.vecdot(squared, squared)
     edges = np.count_nonzero(rise >= _LEAST_EDGE_HEIGHT, axis=1) / _WIDEST_EDGE_PX
     # Tissue that is far out of focus has no edges left, but it is not flat like glass.
     seen = (edges >= 4) | (lines[1, :, :, ::16].std(axis=(1, 2)) >= _LEAST_EDGE_HEIGHT / 3)

@@ -32,12 +32,6 @@ def annotations(*classed_shapes):
     return ObjectTable.of(shapes, classes=[*map(Classification.named, names)], class_codes=codes)
 
 
-@pytest.fixture
-def pickled_task(monkeypatch):
-    """As a cluster's worker gets it."""
-    monkeypatch.setattr(Her2, "task", lambda self, run: pickle.loads(pickle.dumps(self.counter)))
-
-
 @pytest.fixture(scope="module")
 def dish():
     return ish.simulate(1, 7, 2, side_um=90)
@@ -167,7 +161,7 @@ def test_brightfield_probes_can_be_named_or_marked(dish, dish_result):
     assert not marked["qpcell"]["settings"]["her2"]["probes_guessed"]
 
 
-def test_named_channels_and_every_plane_of_a_stack_are_used(fish, tmp_path, pickled_task):
+def test_named_channels_and_every_plane_of_a_stack_are_used(fish, tmp_path):
     red, green, blue = np.moveaxis(fish.pixels, 2, 0).astype(np.uint16) * 40
     dark = np.full_like(red, 500)
     stack = np.array([[green, dark, blue], [dark, red, blue]])
@@ -187,7 +181,8 @@ def test_a_status_needs_invasive_tumour_and_each_region_has_its_own(dish):
     assert set(SCORES) <= set(result["regions"][0])
 
 
-def test_the_result_depends_on_neither_tiles_nor_pickling(dish, dish_result, pickled_task):
+def test_the_result_depends_on_neither_tiles_nor_pickling(dish, dish_result, monkeypatch):
+    monkeypatch.setattr(Her2, "task", lambda self, run: pickle.loads(pickle.dumps(self.counter)))
     tiled = scored(dish, tile_size_px=96)
     assert tiled.summary == dish_result.summary
     assert {*map(bytes, tiled.objects.table().ids)} == {*map(bytes, dish_result.objects.table().ids)}

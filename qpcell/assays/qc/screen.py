@@ -38,6 +38,7 @@ INDEX, EDGE_WIDTH, NOISE_LEVEL, WHITE = "Quality index", "Edge width px", "Noise
 _LIMIT, _FLUORESCENCE_LIMIT = 370.0, 740.0
 _MOST_WHITE = 0.5
 _MARKED_SHARE = 0.15
+_NO_SQUARES = ObjectTable.concat([])
 _KEY = run_key("quality")
 
 
@@ -96,6 +97,8 @@ class Screen:
         empty = np.isnan(index) & (self.appearance.is_fluorescence | (quality.white_share > _MOST_WHITE))
         kept = (codes >= FOLD) | (self.tissue[part] & ~(empty & (codes == GOOD)))
         rows, columns = np.nonzero(kept & (codes != GOOD) if poor_only else kept)
+        if not len(rows):
+            return _NO_SQUARES
 
         corners = np.column_stack([columns + grid.left, rows + grid.top])
         edges = (np.hstack([corners, corners + 1]) * side).round().clip(0, [view.slide.width, view.slide.height] * 2)
