@@ -143,12 +143,13 @@ def _peer_table(job: str, features: list[dict], folder: Path) -> None:
             writer.writerows(rows)
 
 
-def _rows(cells: int, peer_cells: int, layouts: list[str], folder: Path) -> Iterator[list[str]]:
+def _rows(cells: int, peer_cells: int, layouts: list[str], jobs: list[str], folder: Path) -> Iterator[list[str]]:
     whole, part = folder / "cells.geojson", folder / "some.geojson"
     for layout in layouts:
         write_cells(whole, cells, layout)
         write_cells(part, peer_cells, layout)
-        for job, (command, *options) in JOBS.items():
+        for job in jobs:
+            command, *options = JOBS[job]
             options = [str(folder / each) if each.startswith("out.") else each for each in options]
             ours = run_timed([*QPCELL, "objects", command, whole, *options])
             theirs = run_timed([sys.executable, "-m", "benchmarks.objects", "--peer", job, part])
@@ -169,8 +170,9 @@ def _rows(cells: int, peer_cells: int, layouts: list[str], folder: Path) -> Iter
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cells", type=int, default=1_000_000)
-    parser.add_argument("--peer-cells", type=int, default=20_000)
+    parser.add_argument("--peer-cells", type=int, default=10_000)
     parser.add_argument("--layout", choices=LAYOUTS, action="append")
+    parser.add_argument("--job", choices=JOBS, action="append", help="Default: all but Parquet.")
     parser.add_argument("--peer", nargs=2, help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.peer:
@@ -178,8 +180,9 @@ def main() -> None:
         peer(job, Path(path), Path(path).parent)
         return
     header = ["file", "job", "qpcell s", "qpcell MB", "peer s, scaled", f"peer MB for {given.peer_cells:,}", "ratio"]
+    layouts, jobs = given.layout or [LAYOUTS[0]], given.job or list(JOBS)[:-1]
     with tempfile.TemporaryDirectory() as folder:
-        print_table(header, _rows(given.cells, given.peer_cells, given.layout or [LAYOUTS[0]], Path(folder)))
+        print_table(header, _rows(given.cells, given.peer_cells, layouts, jobs, Path(folder)))
 
 
 if __name__ == "__main__":
