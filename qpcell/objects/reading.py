@@ -1,12 +1,12 @@
 """The one way in for object files of every format."""
 
 import os
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
@@ -24,7 +24,7 @@ def read_objects(source: ObjectSource, *, slide: Any = None) -> Objects:
     return placed(read_as_saved(source, slide))
 
 
-def placed(objects: Objects, pixel_size_um: ArrayLike | None = None) -> Objects:
+def placed(objects: Objects, pixel_size_um: float | Sequence[float] | None = None) -> Objects:
     """Return the objects in pixels, or say what that takes."""
     if "unplaced" not in objects.provenance:
         return objects
