@@ -57,7 +57,11 @@ def dark_shape(grey: NDArray[np.uint8]) -> NDArray[np.float64]:
     area, xx, xy, yy = (moments[key] for key in ("m00", "mu20", "mu11", "mu02"))
     minor, major = np.linalg.eigvalsh([[xx, xy], [xy, yy]]) / area
     offset = np.hypot(moments["m10"] / area - middle[0], moments["m01"] / area - middle[1])
-    roundness = np.sqrt(1 - minor / major), 4 * np.pi * area / perimeter**2, area / cv2.contourArea(cv2.convexHull(piece))
+    roundness = (
+        np.sqrt(1 - minor / major),
+        4 * np.pi * area / perimeter**2,
+        area / cv2.contourArea(cv2.convexHull(piece)),
+    )
     return np.array([area, perimeter, *roundness, 4 * np.sqrt(major), offset, len(pieces)])
 
 

@@ -14,6 +14,8 @@ Method = Literal["macenko", "reinhard"]
 
 _LEAST_DENSITY = 0.15
 """The length of the optical density below which a pixel is glass."""
+_MOST_DENSITY = 1.0
+"""In any channel. Darker pixels are close to the camera's black, where their colour means nothing."""
 _LEAST_PIXELS = 100
 _MOST_PIXELS = 250_000
 _LEAST_ANGLE = np.radians(3)
@@ -22,7 +24,7 @@ _TO_LAB = np.array([[1, 1, 1], [1, 1, -2], [1, -1, 0]]) / np.sqrt([[3], [6], [2]
 
 
 class Colours(msgspec.Struct, frozen=True):
-    """How an image is stained: an origin and three axes, in optical density (Macenko) or log LMS (Reinhard).
+    """An image's staining: an origin, and two axes in optical density (Macenko) or three in log LMS (Reinhard).
 
     Fit it once to pixels from all over a slide, and every tile is changed alike.
     """
@@ -51,7 +53,7 @@ class Colours(msgspec.Struct, frozen=True):
 
     def changed_to(self, reference: "Colours", rgb: NDArray[np.uint8]) -> NDArray[np.uint8]:
         """Return (height, width, 3) pixels that have these colours, in those of the reference."""
-        matrix = np.linalg.solve(self.axes, reference.axes).T
+        matrix = (np.linalg.pinv(self.axes) @ reference.axes).T
         affine = np.column_stack([matrix, reference.origin - matrix @ self.origin])
         if self.method == "macenko":
             light = 255 * 10 ** -cv2.transform(optical_density(rgb), affine)
@@ -72,13 +74,15 @@ def _log_lms(rgb: NDArray[np.uint8]) -> NDArray[np.floating]:
 
 
 def _stain_axes(density: NDArray[np.float64]) -> NDArray[np.float64]:
-    """Return haematoxylin and eosin, each as long as its 99th percentile, and the direction that neither explains."""
-    second, first = np.linalg.eigh(density.T @ density)[1].T[1:]
+    """Return haematoxylin and eosin, each as long as its 99th percentile."""
+    darkest = density.max(axis=1)
+    clear = density[darkest <= max(_MOST_DENSITY, np.median(darkest))]
+    second, first = np.linalg.eigh(clear.T @ clear)[1].T[1:]
     first = first * np.sign(first.sum())
-    angles = np.percentile(np.arctan2(density @ second, density @ first), [1, 99])
+    angles = np.percentile(np.arctan2(clear @ second, clear @ first), [1, 99])
     if np.ptp(angles) < _LEAST_ANGLE:
         raise InputError("Macenko's method needs two stains, but the image shows one. Use Reinhard's.")
     stains = np.outer(np.cos(angles), first) + np.outer(np.sin(angles), second)
     stains = stains[np.argsort(-stains[:, 0])]  # haematoxylin absorbs more red
     amounts = np.percentile(density @ np.linalg.pinv(stains), 99, axis=0)
-    return np.vstack([stains * amounts[:, None], np.cross(*stains) / np.sin(np.ptp(angles))])
+    return stains * amounts[:, None]
