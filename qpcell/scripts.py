@@ -2,13 +2,18 @@
 
 import hashlib
 import re
+import sys
 from importlib import resources
+from importlib.resources.abc import Traversable
 from pathlib import Path
+from urllib.parse import quote
 
 from qpcell.destination import check_destination, written_whole
 from qpcell.errors import OutputError
 
 _OLDEST_QUPATH = (0, 5)
+_IMPORT = re.compile(rb"^import .*\n", re.MULTILINE)
+_DIVIDER = b"\n// The rest is the same in all of qpcell's scripts.\n\n"
 _STAMP = b"// `qpcell groovy` updates this file only while it matches this checksum: "
 
 
@@ -18,8 +23,8 @@ def install_scripts(folder: str | Path | None = None, *, force: bool = False) ->
     An earlier release's copy is updated. If the user has edited one, nothing is written unless `force` is set.
     """
     folders = _user_script_folders() if folder is None else [Path(folder)]
-    bundled = [script for script in resources.files("qpcell_groovy").iterdir() if script.name.endswith(".groovy")]
-    texts = {place / script.name: _unix_lines(script.read_bytes()) for place in folders for script in bundled}
+    scripts = joined_scripts(resources.files("qpcell_groovy"))
+    texts = {place / name: text for place in folders for name, text in scripts.items()}
     for path, text in texts.items():
         check_destination(path)
         if not force and path.exists() and _is_edited(_unix_lines(path.read_bytes()), text):
@@ -28,6 +33,20 @@ def install_scripts(folder: str | Path | None = None, *, force: bool = False) ->
         with written_whole(path) as partial:
             partial.write_bytes(_stamped(text))
     return sorted(texts)
+
+
+def joined_scripts(source: Traversable) -> dict[str, bytes]:
+    """Give each script the whole library and the place of this Python, so that it runs from any folder."""
+
+    def texts(folder: Traversable) -> dict[str, bytes]:
+        files = sorted((each for each in folder.iterdir() if each.name.endswith(".groovy")), key=lambda each: each.name)
+        return {each.name: _unix_lines(each.read_bytes()) for each in files}
+
+    library = b"".join(texts(source / "library").values())
+    imports = b"".join(sorted(set(_IMPORT.findall(library))))
+    # Percent-encoded, a path survives Groovy's escapes and any encoding in which the script is read.
+    classes = _IMPORT.sub(b"", library).replace(b"@PYTHON@", quote(sys.executable, safe="/: ").encode())
+    return {name: text + _DIVIDER + imports + classes for name, text in texts(source).items()}
 
 
 def _user_script_folders() -> list[Path]:

@@ -13,9 +13,9 @@ def groovy(
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Replace a script even if you have edited it.")] = False,
 ) -> None:
-    """Install the QuPath script that imports qpcell's results."""
+    """Install the scripts that run qpcell from inside QuPath."""
     from qpcell.scripts import install_scripts
 
     for path in install_scripts(folder, force=force):
         typer.echo(path)
-    typer.echo("In QuPath, choose it under Automate > User scripts, or drag it onto the window. Then Run.", err=True)
+    typer.echo("In QuPath, choose one under Automate > User scripts, or drag it onto the window. Then Run.", err=True)

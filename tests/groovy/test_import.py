@@ -149,7 +149,7 @@ class TestRunningAgain:
     def test_keeps_a_cell_that_the_user_changed_and_tells_of_other_detections(self, run_import, path):
         result = run_import(write(path, collection(CELLS)), objects=[cell("a", 90, 90), cell("watershed", 500, 400)])
         assert [found.box[0] for found in result.objects] == [85, 495, 495]
-        assert "also has 1 earlier detections" in result.printed
+        assert "also has 1 other detections" in result.printed
 
 
 class TestWhichImage:

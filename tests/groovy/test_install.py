@@ -1,5 +1,8 @@
+import re
+import sys
 from importlib import resources
 from pathlib import Path
+from urllib.parse import unquote_plus
 
 import pytest
 
@@ -20,16 +23,17 @@ def test_goes_to_every_supported_qupath(home):
     for name in ("v0.4", "v0.5", "v0.10", "videos"):
         (home / "QuPath" / name).mkdir(parents=True)
     paths = install_scripts()
-    assert set(paths) == {home / "QuPath" / name / "scripts" / NAME for name in ("v0.5", "v0.10")}
-    assert all(path.read_text(encoding="utf-8").startswith(BUNDLED) for path in paths)
+    assert {path.parent for path in paths} == {home / "QuPath" / name / "scripts" for name in ("v0.5", "v0.10")}
+    assert {path.stem for path in paths} == {"qpcell_run", "qpcell_rescore", "qpcell_import", "qpcell_export_training"}
 
 
 def test_has_a_place_before_qupath_has_a_user_directory(home):
-    assert install_scripts() == [home / "QuPath" / "scripts" / NAME]
+    assert home / "QuPath" / "scripts" / NAME in install_scripts()
 
 
 def test_updates_an_earlier_release_even_with_windows_line_ends(tmp_path, monkeypatch):
     (tmp_path / NAME).write_text("println 'earlier'\n")
+    (tmp_path / "library").mkdir()
     with monkeypatch.context() as patch:
         patch.setattr(resources, "files", lambda _: tmp_path)
         (path,) = install_scripts(tmp_path / "scripts")
@@ -45,7 +49,8 @@ def test_updates_an_earlier_release_even_with_windows_line_ends(tmp_path, monkey
     ids=["changed", "added to", "replaced"],
 )
 def test_keeps_an_edited_script_unless_forced(tmp_path, edit):
-    (path,) = install_scripts(tmp_path)
+    install_scripts(tmp_path)
+    path = tmp_path / NAME
     original = path.read_bytes()
     path.write_bytes(edit(original))
     with pytest.raises(OutputError, match=r"has been edited.*--force"):
@@ -59,3 +64,9 @@ def test_a_file_in_place_of_the_folder_is_explained(tmp_path):
     (tmp_path / "taken").touch()
     with pytest.raises(OutputError, match="Cannot write"):
         install_scripts(tmp_path / "taken")
+
+
+def test_records_a_python_whose_path_groovy_would_misread(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "executable", r"C:\users\Zoë O'Neill+$1\python.exe")
+    text = install_scripts(tmp_path)[0].read_text(encoding="ascii")
+    assert unquote_plus(re.search(r"URLDecoder.decode\('([^'\\]*)'", text)[1]) == sys.executable

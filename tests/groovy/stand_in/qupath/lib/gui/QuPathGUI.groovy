@@ -2,5 +2,5 @@ package qupath.lib.gui
 
 class QuPathGUI {
     /** What the user would answer, or null where there is no window. */
-    static Map instance
+    static Expando instance
 }

@@ -7,7 +7,7 @@ import org.locationtech.jts.geom.impl.PackedCoordinateSequenceFactory
 import org.locationtech.jts.precision.GeometryPrecisionReducer
 import qupath.lib.images.servers.ImageServerBuilder
 import qupath.lib.objects.PathObject
-import qupath.lib.roi.ROI
+import qupath.lib.roi.interfaces.ROI
 
 /** Refuses the polygons that QuPath 0.6 and later refuse: those that, as float32, cannot be snapped to 0.01 px. */
 @CompileStatic
@@ -28,7 +28,10 @@ class GsonTools {
         if (feature.get('id')?.getAsString()?.length() == 36)
             object.setID(UUID.fromString(feature.get('id').getAsString()))
         if (properties.has('measurements'))
-            object.measurementList.values = properties.getAsJsonObject('measurements').entrySet().collect { it.value.getAsFloat() } as float[]
+            object.measurementList.putAll((Map) properties.getAsJsonObject('measurements').entrySet().collectEntries { [it.key, it.value.getAsFloat()] })
+        def named = properties.getAsJsonObject('classification')
+        object.pathClass = named?.get('name')?.getAsString() ?: named?.getAsJsonArray('names')?.collect { it.getAsString() }?.join(': ')
+        object.missing = properties.has('isMissing')
         if (properties.has('childObjects'))
             object.addChildObjects(properties.getAsJsonArray('childObjects').collect { toObject(it.getAsJsonObject()) })
         return object
@@ -39,6 +42,8 @@ class GsonTools {
             return null
         def parts = json.getAsJsonArray('coordinates')
         Geometry geometry = switch (json.get('type').getAsString()) {
+            case 'Point' -> FLOAT32.createPoint(toPoints(new JsonArray().tap { add(parts) })[0])
+            case 'MultiPoint' -> FLOAT32.createMultiPointFromCoords(toPoints(parts))
             case 'LineString' -> FLOAT32.createLineString(toPoints(parts))
             case 'Polygon' -> toPolygon(parts)
             case 'MultiPolygon' -> FLOAT32.createMultiPolygon(parts.collect { toPolygon(it) } as Polygon[])

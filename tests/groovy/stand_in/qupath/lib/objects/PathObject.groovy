@@ -1,34 +1,33 @@
 package qupath.lib.objects
 
-import qupath.lib.roi.ROI
+import qupath.lib.roi.interfaces.ROI
 
-class PathObject {
+class PathObject implements Serializable {
     String type, name, pathClass
     Integer color
-    boolean locked
+    boolean locked, missing
+    final Map<String, String> metadata = [:]
     UUID ID = UUID.randomUUID()
     ROI ROI, nucleusROI
     PathObject parent
     final List<PathObject> childObjects = []
     Measurements measurementList = new Measurements()
 
+    boolean hasMetadata() { !metadata.isEmpty() }
     boolean isRootObject() { type == 'root' }
     boolean isCell() { type == 'cell' }
     boolean isDetection() { type in ['cell', 'detection', 'tile'] }
+    boolean isTile() { type == 'tile' }
     boolean isTMACore() { type == 'tmaCore' }
     boolean isAnnotation() { !isRootObject() && !isDetection() && !isTMACore() }
     int getLevel() { parent == null ? 0 : parent.getLevel() + 1 }
 
-    Map getMetadata() { [:] }
-    Map getMeasurements() { measurementList.values.toList().indexed() }
-
-    void setROI(ROI roi) {
-        this.@ROI = roi
-        measurementList.values = []
-    }
+    Map getMeasurements() { [measurementList.names, measurementList.values.toList()].transpose().collectEntries() }
+    void setClassifications(Collection<String> names) { pathClass = names.join(': ') }
 
     void removeChildObjects(Collection<PathObject> children) {
-        childObjects.removeAll(children)
+        childObjects.removeAll(children.toSet())
+        children*.parent = null
     }
 
     void addChildObjects(Collection<PathObject> children) {
@@ -39,11 +38,17 @@ class PathObject {
         }
     }
 
-    static class Measurements implements AutoCloseable {
+    static class Measurements implements AutoCloseable, Serializable {
+        private static final Map<List<String>, List<String>> SHARED = [:].asSynchronized()
+        List<String> names = []
         float[] values = []
 
         int size() { values.length }
-        void putAll(Map more) { values = values.toList() + more.values() }
         void close() {}
+
+        void putAll(Map<String, Number> all) {
+            names = SHARED.computeIfAbsent(all.keySet().toList()) { it }
+            values = all.values() as float[]
+        }
     }
 }

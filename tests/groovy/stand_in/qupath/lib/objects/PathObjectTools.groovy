@@ -1,6 +1,6 @@
 package qupath.lib.objects
 
-import qupath.lib.roi.ROI
+import qupath.lib.roi.interfaces.ROI
 
 class PathObjectTools {
     static ROI getROI(PathObject object, boolean preferNucleus) {

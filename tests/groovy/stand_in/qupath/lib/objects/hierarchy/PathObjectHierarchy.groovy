@@ -9,6 +9,13 @@ class PathObjectHierarchy {
 
     final PathObject rootObject = new PathObject(type: 'root')
     private final List listeners = []
+    private final List<PathObject> selected = []
+
+    def getSelectionModel() { this }
+    List<PathObject> getSelectedObjects() { selected }
+    void selectObjects(Collection objects) { selected.addAll(objects) }
+    void deselectObjects(Collection objects) { selected.removeAll(objects) }
+    void clearSelection() { selected.clear() }
 
     List<PathObject> getFlattenedObjectList(List<PathObject> ignored) {
         def found = [rootObject]

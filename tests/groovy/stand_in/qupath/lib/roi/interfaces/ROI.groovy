@@ -1,13 +1,19 @@
-package qupath.lib.roi
+package qupath.lib.roi.interfaces
 
+import org.locationtech.jts.geom.Coordinate
 import org.locationtech.jts.geom.Geometry
 import org.locationtech.jts.geom.util.AffineTransformation
 
-class ROI {
+class ROI implements Serializable {
     Geometry geometry
     int z, t
 
     boolean isArea() { geometry.getDimension() == 2 }
+    boolean isPoint() { geometry.getDimension() == 0 }
+    boolean contains(double x, double y) { geometry.contains(geometry.getFactory().createPoint(new Coordinate(x, y))) }
+    double getArea() { geometry.getArea() }
+    List<Coordinate> getAllPoints() { geometry.getCoordinates().toList() }
+    ROI updatePlane(plane) { new ROI(geometry: geometry, z: plane.z, t: plane.t) }
     boolean isEmpty() { geometry.isEmpty() }
     double getCentroidX() { isEmpty() ? Double.NaN : geometry.getCentroid().getX() }
     double getCentroidY() { isEmpty() ? Double.NaN : geometry.getCentroid().getY() }
