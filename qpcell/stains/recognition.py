@@ -67,9 +67,10 @@ def brightfield_stain(rgb: NDArray[np.uint8]) -> Literal["he", "hdab"]:
     if not len(pixels) or np.ptp(pixels, axis=2).max() < 5:
         return "he"
     # The light's own tint must not pass for a stain, but neither may pale eosin pass for the light.
-    light = np.quantile(pixels, 0.995, axis=(0, 1))
-    light[1] = max(light[1], light[[0, 2]].min(), 1)
-    red, green, blue = light.clip(1).tolist()
+    # So it has at least the green that haematoxylin and DAB would leave, where they leave that much red and blue.
+    red, green, blue = np.quantile(pixels, 0.995, axis=(0, 1)).clip(1).tolist()
+    normal = np.cross(HEMATOXYLIN, DAB)
+    green = max(green, 255 * float(np.prod((np.array([red, blue]) / 255) ** (-normal[::2] / normal[1]))))
     stains = Stains(("H", "E", "DAB"), (HEMATOXYLIN, EOSIN, DAB), (red, green, blue))
     hematoxylin, eosin, dab = stains.separate(pixels).values()
     total = hematoxylin + eosin + dab
@@ -77,4 +78,4 @@ def brightfield_stain(rgb: NDArray[np.uint8]) -> Literal["he", "hdab"]:
     if not stained.any():
         return "he"
     # The default vectors put real H-DAB below -0.15, haematoxylin alone near 0, and nearly all H&E above 0.25.
-    return "he" if np.quantile(eosin[stained] / total[stained], 0.75) > 0.12 else "hdab"
+    return "he" if np.quantile(eosin[stained] / total[stained], 0.75) > 0.1 else "hdab"
