@@ -12,7 +12,7 @@ import qpcell
 from qpcell import InputError, UsageError
 from qpcell.detectors.catalogue import load_model
 from tests.assays.ihc_slides import feature, recompressed, share, stained
-from tests.tissue import DAB, brightfield, fluorescence, real_tissue, save_slide, scattered_nuclei
+from tests.tissue import DAB, HEMATOXYLIN, brightfield, fluorescence, real_tissue, save_slide, scattered_nuclei
 
 CYAN, VIOLET = (0.78, 0.58, 0.23), (0.56, 0.72, 0.41)
 
@@ -172,3 +172,19 @@ def test_a_models_tumour_class_decides_what_counts(monkeypatch):
     assert (result["positive"], result["negative"]) == (names.count("Tumor: Positive"), names.count("Tumor: Negative"))
     assert result["other_cells"] == len(names) - result["cells"] > 100
     assert score(rgb, model="taught.onnx", tumour_class="Stroma")["cells"] == result["other_cells"]
+
+
+def remixed(mix):
+    """Real tissue with its haematoxylin and DAB replaced by `mix` of the two."""
+    vectors = np.array([HEMATOXYLIN, DAB, np.cross(HEMATOXYLIN, DAB)])
+    amounts = (-np.log10(real_tissue().clip(1) / 255) @ np.linalg.inv(vectors)).clip(0)
+    return (255 * 10 ** -(np.dstack(mix(amounts[..., 0], amounts[..., 1])) @ vectors[:2])).round().astype(np.uint8)
+
+
+def test_a_frame_with_no_glass_and_a_purple_mix_of_both_stains_is_not_taken_for_he():
+    assert score(remixed(lambda blue, brown: (blue + brown + 0.1, 0 * brown + 0.15)))["positive_percent"] < 0.5
+
+
+def test_strong_nuclei_do_not_make_weak_ones_negative_where_none_is_blue():
+    rgb = stained(lambda centres, rng: rng.choice([0.13, 1.5], len(centres)), counterstain=0.08)[0]
+    assert score(rgb)["positive_percent"] > 97

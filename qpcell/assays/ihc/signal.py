@@ -28,6 +28,9 @@ GRADES_OD = (0.4, 0.6)
 # The blush on unstained nuclei grows with the strength of the real staining, so the cut-off does too, within limits.
 _SHARE_OF_STRONG = 0.13
 _LEAST_CUT_OFF_OD, _MOST_CUT_OFF_OD = 0.1, 0.3
+# There is no blush to allow for if even the bluest nuclei owe this much of their contrast to DAB.
+_ALL_STAINED_SHARES, _ALL_STAINED_CUT_OFF_OD = (0.3, 0.45), 0.03
+_LEAST_NUCLEAR_CONTRAST_OD = 0.12
 # A brown wash is never even, so this much of it may remain after it is taken off.
 _UNEVEN_SHARE = 0.1
 # Surroundings darker than this are stained nuclei packed together, not background.
@@ -68,7 +71,8 @@ class Signal:
         fields = [survey.view.read(*window, self._channels) for window in windows]
         step = max(1, round(_SMOOTHING_UM / survey.pixel_size_um))
         smooth = [cv2.blur(field.astype(np.float32), (step, step)).reshape(field.shape) for field in fields]
-        pixels = np.concatenate([each[::step, ::step].reshape(-1, len(self._channels)) for each in smooth])
+        coarse = [each[::step, ::step] for each in smooth]
+        pixels = np.concatenate([each.reshape(-1, len(self._channels)) for each in coarse])
         if self.channel is None:
             rgb = self.appearance.image(pixels[:, None])[:, 0]
             stains = own_stains or estimate_hdab(rgb)
@@ -77,8 +81,11 @@ class Signal:
             wash = np.quantile(amounts, 0.25).clip(0, _MOST_BACKGROUND_OD)
             strong = _strong(amounts - wash, 2 * _LEAST_CUT_OFF_OD)
             lowest = _LEAST_CUT_OFF_OD + _UNEVEN_SHARE * wash
-            cut_off = round(float(np.clip(_SHARE_OF_STRONG * strong, lowest, _MOST_CUT_OFF_OD)), 3)
-            return signal, cut_off, counterstain_gain(rgb, stains)
+            cut_off = np.clip(_SHARE_OF_STRONG * strong, lowest, _MOST_CUT_OFF_OD)
+            if self.compartment == "nucleus":
+                share = _dab_share_of_bluest([self.appearance.image(each) for each in coarse], stains, self.label)
+                cut_off = np.interp(share, _ALL_STAINED_SHARES, [cut_off, _ALL_STAINED_CUT_OFF_OD])
+            return signal, round(float(cut_off), 3), counterstain_gain(rgb, stains)
         amounts = np.nan_to_num(pixels[:, 0])
         floor = float(np.quantile(amounts, 0.1))
         noise = 1.25 * np.median([np.nanmean(np.abs(raw - even)) for raw, even in zip(fields, smooth, strict=True)])
@@ -135,6 +142,20 @@ class MarkerTask:
         if not len(table) or self.signal.name in table.measurements:
             return table
         return replace(table, measurements=table.measurements | {self.signal.name: self.signal(table)})
+
+
+def _dab_share_of_bluest(fields: list[NDArray[np.uint8]], stains: Stains, label: str) -> float:
+    """How much of their contrast the bluest 2 % of nuclear pixels owe to DAB. Takes fields at `_SMOOTHING_UM`."""
+    wider_than_nuclei, parts = np.ones((9, 9), np.uint8), []
+    for rgb in fields:
+        amounts = stains.separate(rgb)
+        counterstain = next(name for name in amounts if name != label)
+        dab, blue = (cv2.morphologyEx(amounts[n], cv2.MORPH_TOPHAT, wider_than_nuclei) for n in (label, counterstain))
+        # The darkest DAB is black, and unmixes as haematoxylin.
+        nuclear = (dab + blue > _LEAST_NUCLEAR_CONTRAST_OD) & (rgb[..., 2] > 60)
+        parts.append(dab[nuclear] / (dab + blue)[nuclear])
+    shares = np.concatenate(parts)
+    return float(np.quantile(shares, 0.02)) if len(shares) >= 100 else 0.0
 
 
 def _strong(amounts: NDArray[np.float32], least: float) -> float:
