@@ -61,6 +61,10 @@ class Scope:
         shapely.prepare(self._outside.geometries)
 
         self._class_names = list(run.regions.table.class_names()) if run.regions else []
+        if run.regions and (gone := run.regions.table.extra("is_missing").astype(bool)).any():
+            # A missing TMA core must not add a class of its own.
+            usual = self._class_names[gone.argmin()]
+            self._class_names = [usual if empty else name for name, empty in zip(self._class_names, gone, strict=True)]
         self._classes, self._class_codes = coded(name or "Unclassified" for name in self._class_names)
         self._tumour = np.array([is_tumour(name, tumour_classes) for name in self._class_names], bool)
         one_kind = len(self._classes) < 2 or bool(run.settings.region_classes)

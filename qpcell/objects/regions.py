@@ -29,6 +29,7 @@ class Regions:
 
     table: ObjectTable
     shapes: NDArray[np.object_]
+    """Empty for a missing TMA core, which keeps its name and its row in the results."""
     excluded: NDArray[np.object_]
     whole_slide: bool
     """True when the file only says what to leave out."""
@@ -74,6 +75,7 @@ class Regions:
             raise InputError(f"{name} has no region to work in; its classes are {present}. Check --region-class.")
 
         shapes = shapely.make_valid(table.geometry.to_shapely(), method="structure", keep_collapsed=False)
+        shapes[table.extra("is_missing").astype(bool)] = shapely.Polygon()
         if not whole_slide and not shapely.area(shapes[chosen]).any():
             raise InputError(f"The regions of {name} enclose no area. Draw them again.")
         shapely.prepare(shapes)
@@ -157,7 +159,7 @@ def objects_name(path: Path) -> str | None:
 
 
 def _areas(table: ObjectTable) -> NDArray[np.bool_]:
-    return table.geometry.is_area & ~table.geometry.is_empty & ~table.extra("is_missing").astype(bool)
+    return table.geometry.is_area & ~table.geometry.is_empty
 
 
 def _drawn(table: ObjectTable) -> NDArray[np.bool_]:

@@ -201,3 +201,18 @@ def test_the_cores_of_a_tma_are_named_with_the_missing_ones(tmp_path, degrees):
 def test_a_section_is_not_a_tma(slide):
     with pytest.raises(InputError, match="no grid"):
         qpcell.ihc(slide, tma=True)
+
+
+@pytest.mark.parametrize("class_name", [None, "Case"])
+def test_qupaths_missing_cores_keep_their_rows(tmp_path, slide, class_name):
+    cores = [
+        feature(BOX(0, 0, 190, 400), class_name, "tmaCore", name="A-1", isMissing=False),
+        feature(BOX(200, 0, 400, 400), None, "tmaCore", name="A-2", isMissing=True),
+        feature(BOX(410, 0, 600, 400), None, "tmaCore", name="A-3", isMissing=True),
+    ]
+    result = qpcell.ihc(slide, tmp_path / "out", regions=save_features(tmp_path / "cores.geojson", cores))
+    present, *missing = result["regions"]
+    assert [(each["name"], each["missing"], each["cells"]) for each in missing] == [("A-2", True, 0), ("A-3", True, 0)]
+    assert result["cells"] == present["cells"] == len(result.objects) > 50
+    assert result["positive_percent"] == present["positive_percent"]
+    assert "A-2 (missing)" in result.files[1].read_text("utf-8")
