@@ -133,7 +133,17 @@ class _Batch:
                 self._records[job.name] = record
                 files = tuple(folder.path / name for name in record.files)
                 return Outcome(job.name, 0, record.headline, record.rows, files, skipped=True)
+            old = folder.record(job.name)
+            if old and (clash := folder.clash(job, old)):  # another run has taken the name since this one began
+                self._records[job.name] = old
+                return Outcome(job.name, 0, error=clash)
             outcome = _attempt(job, folder.path, display, processes, **changes)
+            made = {os.path.relpath(path, folder.path): stamp([path]) for path in outcome.files}
+            left = {name: each for name, each in (old.files if old else {}).items() if (folder.path / name).exists()}
+            note = ""
+            if stale := [name for name in left if name not in made]:
+                note = f"Left from an earlier run, and perhaps out of date: {', '.join(stale)}."
+                logger.warning("%s: %s", job.name, note)
             self._records[job.name] = record = Record(
                 name=job.name,
                 command=job.command,
@@ -143,8 +153,8 @@ class _Batch:
                 key=key,
                 headline=outcome.headline,
                 rows=outcome.rows,
-                files={os.path.relpath(path, folder.path): stamp([path]) for path in outcome.files},
-                error=_without_folders(outcome.error, job, folder.path),
+                files=made or left,
+                error=f"{_without_folders(outcome.error, job, folder.path)} {note}".strip() if outcome.error else "",
             )
             # A mistyped name, or a drive that is not plugged in, says nothing about the folder's results.
             if is_url(job.slide) or os.path.lexists(job.slide):
@@ -196,11 +206,11 @@ def _unshown(name: str) -> AbstractContextManager[Progress]:
     return nullcontext(no_progress)
 
 
-def _without_folders(error: QpcellError | None, job: Job, output: Path) -> str:
+def _without_folders(error: QpcellError, job: Job, output: Path) -> str:
     """Results are passed on to others, so they hold no full paths."""
     paths = [Path(each) for each in (job.slide, output, *job.options.values()) if isinstance(each, str | os.PathLike)]
     folders = {str(each.parent) for path in paths for each in (path, path.absolute()) if len(each.parts) > 2}
-    text = str(error or "")
+    text = str(error)
     for folder in sorted(folders, key=len, reverse=True):
         text = text.replace(folder + os.sep, "")
     return text

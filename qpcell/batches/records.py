@@ -31,7 +31,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     headline: str = ""
     rows: list[dict[str, Any]] = []
     files: dict[str, str] = {}
-    """Each file's name and stamp."""
+    """Each file's name and stamp. A failed slide's are those that an earlier run left."""
     error: str = ""
 
 
@@ -50,26 +50,40 @@ class ResultsFolder:
         makers = makers or {*filter(None, map(command_behind, self.path.glob("*.geojson*")))}
         if others := makers - {self._command}:
             raise OutputError(f"{self.path} holds results of 'qpcell {min(others)}'. Choose another folder.")
-        for path in (self._summary, self._index):
+        pages = self._summary, self._index
+        edited = [path.name for path in pages if path.is_file() and path.stat().st_size and is_edited(path)]
+        if edited and records and not self._overwrite:
+            raise OutputError(
+                f"{self.path} is a copy that did not keep its files' times, or its summary was edited. Move "
+                f"{' and '.join(edited)} away to go on and keep the finished slides, or give --overwrite to redo them."
+            )
+        for path in pages:
             check_output(path, (), overwrite=self._overwrite)
-        for job in () if self._overwrite else jobs:
-            old = records.get(job.name.casefold())
-            if old and self._has_files(old) and old.source != job.source and old.stamp != job.stamp:
-                raise OutputError(
-                    f"{self.path} holds the results of another slide named {job.name}. Choose another folder, "
-                    'name the slide in a sheet\'s "name" column, or give --overwrite.'
-                )
+        for job in jobs:
+            if error := self.clash(job, records.get(job.name.casefold())):
+                raise error
+
+    def clash(self, job: Job, old: Record | None) -> OutputError | None:
+        """Return the error if the job would replace the results of another slide of its name."""
+        if self._overwrite or not old or not self._has_files(old) or old.source == job.source or old.stamp == job.stamp:
+            return None
+        return OutputError(
+            f"{self.path} holds the results of another slide named {job.name}. Choose another folder, "
+            'name the slide in a sheet\'s "name" column, or give --overwrite.'
+        )
+
+    def record(self, name: str) -> Record | None:
+        return _read(self.record_file(name))
 
     def record_file(self, name: str) -> Path:
         return self.path / HIDDEN / f"{name.casefold()}.json"
 
     def finished(self, job: Job, key: str) -> Record | None:
         """Return the job's record if there is nothing to do. Edited files are the user's work, and count as done."""
-        record = _read(self.record_file(job.name))
-        if record is None or (record.status, record.key) != ("done", key) or not self._has_files(record):
+        record = self.record(job.name)
+        if record is None or (record.status, record.key) != ("done", key):
             return None
-        changed = [self.path / name for name, old in record.files.items() if stamp([self.path / name]) != old]
-        return record if not changed or (not self._overwrite and all(map(is_edited, changed))) else None
+        return record if self._stands(record, or_edited=not self._overwrite) else None
 
     def save(self, record: Record) -> None:
         with written_whole(self.record_file(record.name)) as partial:
@@ -79,7 +93,7 @@ class ResultsFolder:
         """`current` are the slides of this run, whether or not it has come to them."""
         with locked(self._summary), locked(self._index):
             own = {name: each for name, each in self._records().items() if each.command == self._command}
-            earlier = {name: each for name, each in own.items() if each.error or self._has_files(each)}
+            earlier = {name: each for name, each in own.items() if each.error or self._stands(each, or_edited=True)}
             latest = earlier | {record.name.casefold(): record for record in current}
             records = [latest[name] for name in sorted(latest)]
             rows = [row for record in records for row in _rows(record)]
@@ -107,6 +121,11 @@ class ResultsFolder:
         records = filter(None, map(_read, (self.path / HIDDEN).glob("*.json")))
         return {record.name.casefold(): record for record in records}
 
+    def _stands(self, record: Record, *, or_edited: bool) -> bool:
+        """Are its files still those that it describes? A call from Python may have replaced them, with no record."""
+        changed = (self.path / name for name, old in record.files.items() if stamp([self.path / name]) != old)
+        return self._has_files(record) and all(or_edited and is_edited(path) for path in changed)
+
     def _has_files(self, record: Record) -> bool:
         paths = [self.path / name for name in record.files]
         return bool(paths) and all(os.path.exists(path) and path.stat().st_size for path in paths)  # noqa: PTH110
@@ -121,7 +140,10 @@ def _read(path: Path) -> Record | None:
 
 
 def _rows(record: Record) -> list[dict[str, Any]]:
-    return [row | {"slide": record.name, "status": record.status, "error": record.error} for row in record.rows or [{}]]
+    """An assay's own status, such as HER2's, must not be lost under the run's."""
+    renamed = {name: f"{record.command}_{name}" for name in ("status", "error")}
+    run = {"slide": record.name, "status": record.status, "error": record.error}
+    return [{renamed.get(name, name): value for name, value in row.items()} | run for row in record.rows or [{}]]
 
 
 def _cell(value: Any) -> Any:

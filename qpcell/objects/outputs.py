@@ -25,7 +25,7 @@ def check_output(
         return
     remedy = "Move it, choose another output, or give --overwrite."
     if not is_untouched(path) or (is_edited(path) and not or_derived):
-        raise OutputError(f"{path} exists, and qpcell did not write it or it has been edited since. {remedy}")
+        raise OutputError(f"{path} exists, and qpcell did not write it, or it was edited or copied since. {remedy}")
     if command and _is_geojson(path) and (maker := command_behind(path)) not in (command, None):
         raise OutputError(f"{path} is a result of 'qpcell {maker}'. {remedy}")
 

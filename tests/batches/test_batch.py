@@ -3,6 +3,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Literal, Unpack
@@ -11,7 +12,9 @@ import pytest
 import shapely
 
 import qpcell
+from qpcell.batches.batch import each_outcome
 from qpcell.batches.jobs import plan_jobs
+from qpcell.pipeline.progress import no_progress
 from tests import tissue
 from tests.batches.builders import contents, save_slides, stop_at, summary
 from tests.command import QPCELL
@@ -127,6 +130,45 @@ def test_a_summary_that_is_not_ours_is_refused_before_the_work(tmp_path):
     assert sorted(contents(tmp_path)) == ["a.tif", "summary.csv"]
 
 
+def test_a_copied_folder_is_explained_and_goes_on_without_running_a_slide_again(tmp_path):
+    slides, copy = save_slides(tmp_path, "a.tif"), tmp_path / "copy"
+    qpcell.batch(slides, tmp_path / "out")
+    shutil.copytree(tmp_path / "out", copy, copy_function=shutil.copyfile)
+    with pytest.raises(qpcell.OutputError, match=r"is a copy.*Move summary\.csv away"):
+        qpcell.batch(slides, copy)
+    (copy / "summary.csv").unlink()
+    assert qpcell.batch(slides, copy)[0].skipped
+    assert contents(copy) == contents(tmp_path / "out")
+    assert "copied" in str(qpcell.batch(slides, copy, nuclei_only=True)[0].error)
+
+
+def test_results_of_an_earlier_run_never_pass_for_current_ones(tmp_path, caplog):
+    (a, b, namesake), out = save_slides(tmp_path, "a.tif", "b.tif", "y/a.tif"), tmp_path / "out"
+    qpcell.batch(b, out)
+    qpcell.detect(b, out / "b.geojson", pixel_size_um=0.25)
+    qpcell.batch(a, out)
+    assert [row["slide"] for row in summary(out)] == ["a"]
+
+    qpcell.batch(a, out, formats="csv", nuclei_only=True)
+    assert "out of date: a.geojson" in caplog.text
+    a.write_bytes(b"damaged")
+    qpcell.batch(a, out, formats="csv")
+    assert summary(out)[0]["error"].endswith("out of date: a.csv.")
+    with pytest.raises(qpcell.OutputError, match="another slide named a"):
+        qpcell.batch(namesake, out, formats="csv")
+
+
+def test_a_name_that_another_run_takes_meanwhile_is_not_written_over(tmp_path):
+    (first, late, other), out = save_slides(tmp_path, "a.tif", "x/b.tif", "y/b.tif"), tmp_path / "out"
+    outcomes = each_outcome([first, late], out, "detect", lambda _: nullcontext(no_progress), {"workers": 1})
+    next(outcomes)
+    (kept,) = qpcell.batch(other, out)
+    before = kept.files[0].read_bytes()
+    assert ["another slide named b" in str(each.error) for each in outcomes] == [True]
+    assert kept.files[0].read_bytes() == before
+    assert summary(out)[1]["cells"] == str(kept.rows[0]["cells"])
+
+
 def test_an_interrupted_batch_says_what_was_not_run(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         qpcell.batch(save_slides(tmp_path, "a.tif", "b.tif"), tmp_path / "out", progress=stop_at(0))
@@ -207,6 +249,15 @@ def test_an_assays_other_inputs_decide_its_result_too(tmp_path, option):
     if option != "control":
         with pytest.raises(qpcell.UsageError, match="several slides"):
             qpcell.batch(slides, tmp_path / "out", "ploidy", **{option: path})
+
+
+def test_only_a_slides_own_file_in_a_folder_of_references_decides_its_result(tmp_path):
+    for name in "ab":
+        (tmp_path / f"{name}.geojson").write_text("one")
+    jobs = plan_jobs("ploidy", save_slides(tmp_path / "in", "a.tif", "b.tif"), {"reference": tmp_path})
+    before = [job.key() for job in jobs]
+    (tmp_path / "b.geojson").write_text("another")
+    assert [job.key() == old for job, old in zip(jobs, before, strict=True)] == [True, False]
 
 
 def test_a_summary_that_another_program_holds_open_loses_no_slide(tmp_path, monkeypatch):
