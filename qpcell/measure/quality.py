@@ -18,6 +18,8 @@ _LINE_STEP = 16
 _WIDEST_EDGE_PX = 17
 _LEAST_EDGE_HEIGHT = 24
 _STRETCH_PX = 16
+_MEDIAN_SQUARE = 0.455
+"""Of a standard normal variable."""
 _SLOPE_NOISE = 2.0
 """How much of a squared slope may be noise, per unit of `Quality.noise`."""
 _RISE_NOISE = 1.2
@@ -78,9 +80,14 @@ def _edge_width_px(lines: np.ndarray, noise: np.ndarray) -> np.ndarray:
 
 
 def _noise(lines: np.ndarray) -> np.ndarray:
-    """The energy that an unsharp mask leaves in the flattest stretches, where the tissue's own detail adds least."""
+    """The energy that an unsharp mask leaves in the flattest stretches, where the tissue's own detail adds least.
+
+    Crowded, sharp nuclei put an edge in every stretch. Noise is in every pixel, so the median pixel sets a bound.
+    """
     detail = lines[1, :, ::2] - (lines[0, :, ::2] + lines[2, :, ::2]) / 2
     detail = (detail[..., 1:-1] - (detail[..., 2:] + detail[..., :-2]) / 2)[..., : SQUARE_PX - _STRETCH_PX]
     stretches = detail.reshape(len(detail), -1, _STRETCH_PX)
     energy = np.sort(np.einsum("ijk,ijk->ij", stretches, stretches), axis=1)
-    return energy[:, energy.shape[1] // 8] / (_STRETCH_PX * 1.5**2)
+    squares = np.square(stretches).reshape(len(detail), -1)
+    median = np.partition(squares, squares.shape[1] // 2, axis=1)[:, squares.shape[1] // 2]
+    return np.minimum(energy[:, energy.shape[1] // 8] / _STRETCH_PX, median / _MEDIAN_SQUARE) / 1.5**2

@@ -70,6 +70,13 @@ def test_tissue_far_out_of_focus_or_under_black_ink_is_rejected(tissue):
     assert judged(inked, stain="he")["pen_percent"] == 50
 
 
+def test_crowded_sharp_nuclei_are_not_noise():
+    y, x = np.mgrid[:256, :256] % 32 - 15.5
+    result = judged(noisy(20 + 200.0 * (np.hypot(x, y) < 12)[..., None], 2), stain="fluorescence")
+    assert (result["rejected_percent"], result["squares"]) == (0, 4)
+    assert result["noise"] < 3 * 2**2
+
+
 def test_pale_tissue_is_kept_and_glass_is_not_counted(tissue):
     pale = np.full((256, 512, 3), 250, np.uint8)
     pale[:, :256] = 250 - (255 - tissue[:256, :256]) // 3
