@@ -15,6 +15,7 @@ from qpcell.objects.classification import Classification
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.table import ObjectTable, coded
 from tests import ish
+from tests.batches import builders
 from tests.command import run_qpcell
 
 SCORES = ("nuclei", "ratio", "her2_per_cell", "cep17_per_cell", "group", "status")
@@ -30,6 +31,25 @@ def annotations(*classed_shapes):
     names, codes = coded(name for name, _ in classed_shapes)
     shapes = Geometries.from_shapely([shape for _, shape in classed_shapes])
     return ObjectTable.of(shapes, classes=[*map(Classification.named, names)], class_codes=codes)
+
+
+def plain_fish(path, counts, names=("DAPI", "HER2", "CEP17"), sigma_um=0.2, blur_um=0.1):
+    """Save a square grid of round nuclei, with these counts of each probe, at 0.25 µm per pixel."""
+    y, x = (np.mgrid[:64, :64] - 31.5) / 4
+
+    def dots(count, radius_um):
+        places = radius_um * np.exp(2j * np.pi * np.arange(count) / count)
+        return np.exp(-(abs((x + 1j * y)[..., None] - places) ** 2) / (2 * sigma_um**2)).sum(axis=2)
+
+    cells = np.array([np.dstack([np.hypot(x, y) < 6, dots(her2, 4.2), dots(cep17, 1.8)]) for her2, cep17 in counts])
+    side = round(len(counts) ** 0.5)
+    pixels = cells.reshape(side, side, 64, 64, 3).swapaxes(1, 2).reshape(64 * side, 64 * side, 3)
+    pixels = 2000 * cv2.GaussianBlur(pixels, (0, 0), 4 * blur_um) + np.random.default_rng(0).normal(
+        200, 20, pixels.shape
+    )
+    metadata = {"axes": "CYX", "Channel": {"Name": list(names)}, "PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}
+    tifffile.imwrite(path, np.moveaxis(pixels, 2, 0).astype(np.uint16), photometric="minisblack", metadata=metadata)
+    return path
 
 
 @pytest.fixture(scope="module")
@@ -179,6 +199,9 @@ def test_a_status_needs_invasive_tumour_and_each_region_has_its_own(dish):
     result = scored(dish, all_tumour=False, regions=qpcell.Objects.of(regions))
     assert [each["status"] for each in result["regions"]] == ["positive", "indeterminate", "indeterminate"]
     assert set(SCORES) <= set(result["regions"][0])
+    assert (result["status"], "Tumor: DCIS" in result["reason"]) == ("indeterminate", True)
+    regions = annotations(("Tumor", whole), ("DCIS", whole))
+    assert scored(dish, all_tumour=False, regions=qpcell.Objects.of(regions))["status"] == "positive"
 
 
 def test_the_result_depends_on_neither_tiles_nor_pickling(dish, dish_result, monkeypatch):
@@ -227,6 +250,47 @@ def test_the_command_writes_scores_objects_and_a_picture_of_each_counted_nucleus
     page = (tmp_path / "out" / "a.html").read_text("utf-8")
     assert page.split("Counted nuclei</h2>")[1].count('data-layer="Nucleus: Counted"') == summary["nuclei"]
     assert "Rejected: cut by the edge" in page
+
+
+def test_a_sheet_gives_each_slide_its_ihc_score_and_the_summary_keeps_each_status(tmp_path):
+    plain_fish(tmp_path / "a.ome.tif", [(5, 3)] * 25)
+    rows = ["slide,name,IHC,recount", *(f"a.ome.tif,{row}" for row in ("a,,", "b,0,", "c,2+,", "d,2.0,4", "e,3+,"))]
+    (tmp_path / "sheet.csv").write_text("\n".join(rows))
+    qpcell.batch(tmp_path / "sheet.csv", tmp_path / "out", "her2", all_tumour=True)
+    assert [(row["status"], row["her2_status"]) for row in builders.summary(tmp_path / "out")] == [
+        ("done", status) for status in ("needs IHC", "negative", "needs recount", "negative", "positive")
+    ]
+
+
+def test_worker_processes_give_the_same_files(tmp_path):
+    slide = plain_fish(tmp_path / "a.ome.tif", [(6, 2)] * 25)
+    for scheduler in "threads", "processes":
+        result = qpcell.her2(slide, tmp_path / scheduler, scheduler=scheduler, workers=2, tile_size_px=96)
+        assert [result[key] for key in SCORES[:4]] == [25, 3, 6, 2]
+    for path in result.files:
+        assert path.read_bytes() == (tmp_path / "threads" / path.name).read_bytes()
+
+
+def test_a_colour_names_its_dye_and_a_guess_that_decides_the_group_is_doubted(tmp_path):
+    slide = plain_fish(tmp_path / "a.ome.tif", [(4, 3), (4, 4)] * 18, ("DAPI", "FITC", "Spectrum Orange"))
+    for named, expected in ({}, "indeterminate"), ({"her2": "green"}, "needs IHC"), ({"cep17": "orange"}, "needs IHC"):
+        assert qpcell.her2(slide, all_tumour=True, **named)["status"] == expected
+
+
+@pytest.mark.parametrize(("sigma_um", "blur_um", "status"), [(0.55, 0.1, "negative"), (0.2, 0.52, "indeterminate")])
+def test_large_signals_are_told_from_blurred_ones(tmp_path, sigma_um, blur_um, status):
+    result = qpcell.her2(
+        plain_fish(tmp_path / "a.ome.tif", [(2, 2)] * 25, sigma_um=sigma_um, blur_um=blur_um), all_tumour=True
+    )
+    assert (result["status"], "focus" in str(result["reason"])) == (status, status == "indeterminate")
+
+
+def test_a_positive_region_is_not_diluted_into_a_negative_slide(tmp_path):
+    slide = plain_fish(tmp_path / "a.ome.tif", [(4, 1)] * 21 + [(2, 2)] * 28)
+    regions = annotations(("Tumor", shapely.box(0, 0, 448, 192)), ("Tumor", shapely.box(0, 192, 448, 448)))
+    result = qpcell.her2(slide, regions=qpcell.Objects.of(regions))
+    assert [each["status"] for each in (*result["regions"], result)] == ["positive", "negative", "indeterminate"]
+    assert result["group"] == 5
 
 
 def test_one_ihc_score_cannot_serve_several_slides(dish, tmp_path):

@@ -1,5 +1,6 @@
 """`qpcell her2`: the HER2/CEP17 ratio of a dual-probe ISH slide, with its ASCO/CAP group and status."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
@@ -28,8 +29,11 @@ from qpcell.slides.opening import SlideSource, open_slide
 from qpcell.slides.slide import Slide
 
 COARSEST_PIXEL_UM = 0.3
-_WIDEST_SIGNAL_UM = 1.2
+_WIDEST_SIGNAL_UM, _SHARP_EDGE_UM = 1.2, 0.9
+"""Wider signals are blurred, unless the nuclei's edges show that the focus is good."""
 _LEAST_NUCLEAR_OD, _LEAST_NUCLEAR_COUNTS = 0.015, 20
+
+logger = logging.getLogger(__name__)
 
 
 def her2(
@@ -102,7 +106,9 @@ class Her2(Assay):
         )
         faults = {
             "The nuclear stain is too weak to outline nuclei.": counter.nuclear_contrast <= least,
-            "The signals are out of focus.": min(widths_um) > _WIDEST_SIGNAL_UM,
+            "The signals are out of focus.": (
+                min(widths_um) > _WIDEST_SIGNAL_UM and counter.nuclear_edge_um > _SHARP_EDGE_UM
+            ),
         } | {
             f"No single {name} signals stand out from the noise.": not dot.height
             for name, dot in zip(PROBES, counter.dots, strict=True)
@@ -155,10 +161,13 @@ class Her2(Assay):
                 class_codes[rows[new >= 0]] = new[new >= 0]
                 yield replace(table, classes=classes, class_codes=class_codes)
 
-        scores = [
-            self._scorer(found[rows], each, scope.poor_percent)
-            for rows, each in zip(members, scope.groups, strict=True)
-        ]
+        scores = [self._scorer(found[rows], each, scope) for rows, each in zip(members, scope.groups, strict=True)]
+        # The guideline gives a contiguous population of over a tenth its own result, which the total must not dilute.
+        positive = [each["status"] == "positive" for each in scores[len(scores) - len(scope.shapes) :]]
+        held = [rows for rows, own in zip(members[len(members) - len(positive) :], positive, strict=True) if own]
+        diluted = held and scores[0]["status"] not in ("positive", "indeterminate")
+        if diluted and len(np.unique(np.concatenate(held))) > 0.1 * len(members[0]):
+            scores[0] |= {"status": "indeterminate", "reason": "The regions differ, so each has its own result."}
         summary, rows = scope.tabulate(scores)
         if not scope.pooled:
             summary["status"] = rows[0]["status"] = "indeterminate"
@@ -185,6 +194,7 @@ class Her2(Assay):
     def _project(self, run: Run) -> int:
         slide, count = run.slide, run.slide.describe()["z_count"]
         if count > 1:
+            logger.info("%s: counting in all %d z planes; the objects go in number %d.", slide.name, count, slide.z)
             planes = [
                 self.planes.enter_context(open_slide(slide.source, series=slide.series, z=z, t=slide.t))
                 for z in range(count)

@@ -51,6 +51,7 @@ class Counter:
     dots: Sequence[Dot]
     nuclear_contrast: float
     """Of the median nucleus, in optical density or the camera's counts."""
+    nuclear_edge_um: float
 
     @classmethod
     def fitted(cls, run: Run, probes: Probes, marks: ObjectTable | None, area_um2: tuple[float, float]) -> Self:
@@ -78,9 +79,8 @@ class Counter:
             )
             for probe in (0, 1)
         ]
-        steps = [
-            nuclei.edge_of(*each, each[1].density[..., 0], size_um)[0] for each in zip(shapes, patches, strict=True)
-        ]
+        contrast = float(np.median([step for step, _ in map(nuclei.edge_of, shapes, patches)] or [0]))
+        edge_um = float(np.median([*map(nuclei.edge_width_um, shapes, patches)] or [np.inf]))
 
         if not appearance.is_fluorescence:
             fields = [appearance.image(view.read(*window, appearance.channels)) for window in windows]
@@ -89,7 +89,7 @@ class Counter:
             finder = replace(
                 finder, survey=replace(survey, detector=OnCorrected(survey.model.for_scene(scene), correction))
             )
-        return cls(finder, run.regions, size_um, area_um2, primaries, dots, float(np.median(steps or [0])))
+        return cls(finder, run.regions, size_um, area_um2, primaries, dots, contrast, edge_um)
 
     def __call__(self, core: Box) -> ObjectTable:
         """Return the nuclei whose centroid is in the core, then the signals of those that are singular."""
@@ -104,8 +104,7 @@ class Counter:
         clear, found = np.full(len(table), np.nan), [np.empty((0, 8))]
         for row in np.flatnonzero(codes == nuclei.FIT):
             patch = self.primaries.patch(view.slide, shapes[row], self.pixel_size_um)
-            # In brightfield too, the first channel is the one that shows the nuclear stain best.
-            clear[row] = nuclei.edge_of(shapes[row], patch, patch.density[..., 0], self.pixel_size_um)[1]
+            clear[row] = nuclei.edge_of(shapes[row], patch)[1]
             if clear[row] < nuclei.LEAST_CLEAR_SHARE:
                 codes[row] = nuclei.UNCLEAR
                 continue

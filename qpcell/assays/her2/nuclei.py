@@ -60,22 +60,36 @@ def circularity(shapes: NDArray[np.object_]) -> NDArray[np.float64]:
     return 4 * np.pi * shapely.area(shapes) / shapely.length(shapes) ** 2
 
 
-def edge_of(outline: shapely.Polygon, patch: Patch, nuclear: np.ndarray, pixel_size_um: float) -> tuple[float, float]:
+def edge_of(outline: shapely.Polygon, patch: Patch) -> tuple[float, float]:
     """Return how far the stain falls across the outline, and along what share of the outline it clearly does.
 
     Where it does not, the nucleus runs on under a neighbour, or the outline has cut it.
     """
+    side = max(3, round(0.4 / patch.pixel_size_um) | 1)
+    nuclear = cv2.blur(patch.density[..., 0], (side, side))  # in brightfield too, the first channel shows it best
+    values = _across(outline, patch, nuclear, _EDGE_UM * np.array([-2, -1, 0.5, 1, 1.75]))
+    falls = values[:2].max(axis=0) - values[2:].min(axis=0)
+    step = float(np.quantile(falls, 0.6))
+    return step, float((falls > 0.35 * abs(step)).mean())
+
+
+def edge_width_um(outline: shapely.Polygon, patch: Patch) -> float:
+    """Return the fall of the stain across the outline over its steepest slope. Averaging the rays takes out noise."""
+    step_um = 0.25
+    profile = _across(outline, patch, patch.density[..., 0].copy(), step_um * np.arange(-5, 6)).mean(axis=1)
+    steepest = -np.diff(profile).min()
+    return float(step_um * np.ptp(profile) / steepest) if steepest > 0 else np.inf
+
+
+def _across(outline: shapely.Polygon, patch: Patch, plane: np.ndarray, outwards_um: np.ndarray) -> np.ndarray:
+    """Return the plane at each distance from the outline (rows), along 32 rays (columns)."""
     ring = shapely.get_coordinates(
         shapely.line_interpolate_point(outline.exterior, np.arange(32) / 32, normalized=True)
     )
     outward = ring - ring.mean(axis=0)
-    outward *= _EDGE_UM / pixel_size_um / np.hypot(*outward.T)[:, None]
-    places = (ring - patch.corner - 0.5 + np.array([-2, -1, 0.5, 1, 1.75])[:, None, None] * outward).astype(np.float32)
-    side = max(3, round(0.4 / pixel_size_um) | 1)
-    values = cv2.remap(cv2.blur(nuclear, (side, side)), places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    falls = values[:2].max(axis=0) - values[2:].min(axis=0)
-    step = float(np.quantile(falls, 0.6))
-    return step, float((falls > 0.35 * abs(step)).mean())
+    outward /= patch.pixel_size_um * np.hypot(*outward.T)[:, None]
+    places = (ring - patch.corner - 0.5 + outwards_um[:, None, None] * outward).astype(np.float32)
+    return cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
 
 
 def suitability(shapes: NDArray[np.object_], clear_share: np.ndarray, pixel_size_um: float) -> NDArray[np.float64]:

@@ -22,6 +22,8 @@ CHROMOGENS = {
 
 _NAMES = (re.compile(r"her[\W_]?2|erb[\W_]?b[\W_]?2", re.I), re.compile(r"(ce[pn]|chr|centromere)[\W_]?17|d17z1", re.I))
 _GREEN = re.compile(r"green|fitc|488|gfp", re.IGNORECASE)
+_RED = re.compile(r"red|orange|tritc|rhodamine|cy ?3|5(46|55|68|94)", re.IGNORECASE)
+_DYES = {"green": _GREEN, "red": _RED, "orange": _RED}
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Probes:
         for given, pattern in zip((her2, cep17), _NAMES, strict=True):
             named = [index for index in others if pattern.search(names[index])]
             if given is not None:
-                named = [channel_index(slide, "red" if slide.is_rgb and str(given).lower() == "orange" else given)]
+                named = [_channel(slide, given)]
             chosen.append(named[0] if len(named) == 1 else None)
         free = sorted(set(others) - set(chosen), key=lambda index: (bool(_GREEN.search(names[index])), index))
         if None in chosen and len(free) != chosen.count(None):
@@ -70,6 +72,13 @@ class Probes:
         _check_distinct(channels)
         identity = tuple(map(tuple, np.eye(3).tolist()))
         return cls(tuple(names[index] for index in channels[1:]), chosen == [None, None], channels, identity)
+
+
+def _channel(slide: Slide, given: str | int) -> int:
+    """A colour stands for the one channel whose dye has it, such as "Spectrum Orange" or "FITC"."""
+    dye = _DYES.get(str(given).strip().lower())
+    coloured = [index for index, name in enumerate(slide.channel_names) if dye and dye.search(name)]
+    return coloured[0] if len(coloured) == 1 else channel_index(slide, given)
 
 
 def _check_distinct(choices: tuple[object, ...]) -> None:

@@ -36,7 +36,8 @@ class Rules:
     @classmethod
     def of(cls, guideline: int | str, ihc: int | str | None, recount: int | str | None) -> Self:
         def among(value: Any, choices: tuple[str, ...], what: str) -> Any:
-            if (text := str("" if value is None else value).replace(" ", "")) and text not in choices:
+            text = str("" if value is None else value).replace(" ", "").removesuffix(".0")
+            if text and text not in choices:
                 raise UsageError(f'"{value}" is no {what}. Choose from: {", ".join(choices)}.')
             return int(text.rstrip("+")) if text else None
 

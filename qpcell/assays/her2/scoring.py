@@ -88,7 +88,7 @@ class Scorer:
     probes_guessed: bool
     slide_faults: Sequence[str]
 
-    def __call__(self, found: NDArray[np.float64], group: Group, poor_percent: float) -> dict[str, Any]:
+    def __call__(self, found: NDArray[np.float64], group: Group, scope: Scope) -> dict[str, Any]:
         """Score the nuclei of one group. Any doubt makes the status indeterminate, and is given as the reason."""
         codes = found[:, CODE]
         counted, fit = found[codes == 0], found[np.isin(codes, [0, nuclei.FIT])]
@@ -102,10 +102,13 @@ class Scorer:
         lacking = np.isin(codes, [nuclei.NO_HER2, nuclei.NO_CEP17]).sum()
         swapped = len(counted) and (
             scores["ratio"] < _SWAPPED_RATIO
+            or (scores["group"] == 5 and scores["cep17_per_cell"] >= 4)  # the other way round, it is not negative
             or (fit[:, CEP17_CLUSTERS] > 0).mean() > 0.1
             or rules.amplified_subpopulation(fit[:, CEP17], fit[:, HER2]).any()
         )
-        invasive = group.is_tumour and not _IN_SITU.search(group.class_name or "")
+        parts = [each for each in scope.groups if each.is_tumour or not group.is_tumour]
+        names = (each.class_name or "" for each in (parts if group.kind == "slide" else [group]))
+        in_situ, poor_percent = next(filter(_IN_SITU.search, names), None), scope.poor_percent
         doubts = dict.fromkeys(self.slide_faults, True) | {
             f"{len(counted)} nuclei could be counted, and {wanted} {needed}.": (len(counted) < needed),
             f"{poor_percent:.0f} % of the tissue is of poor quality.": poor_percent > _MOST_POOR_PERCENT,
@@ -116,8 +119,9 @@ class Scorer:
                 self.probes_guessed and bool(swapped)
             ),
             "A status needs invasive tumour: give --regions of class Tumor, or --all-tumour for a cropped field.": (
-                not (invasive or (self.all_tumour and group.class_name is None))
+                not (group.is_tumour or in_situ or (self.all_tumour and group.class_name is None))
             ),
+            f'A status needs invasive tumour alone: leave out "{in_situ}" with --exclude-class.': bool(in_situ),
             f"{100 * raised.sum() / max(len(fit), 1):.0f} % of the nuclei are amplified. Draw a region around them.": (
                 bool(raised.any()) and status != "positive"
             ),
