@@ -73,21 +73,28 @@ class _Detector(nn.Module):
         return self.network.detect(image)
 
 
-def save_network(network: NucleusNet, card: Card, path: Path, example: np.ndarray) -> None:
+def save_network(
+    network: NucleusNet, card: Card, path: Path, example: np.ndarray, calibration: np.ndarray | None = None
+) -> None:
     """Write the network, once ONNX Runtime has given PyTorch's answers on `example`, a uint8 [y, x, channel] image.
 
     The card gains the network's shape, which is all that `load_network` needs besides the weights.
+    With `calibration`, a batch of typical images, the checked graph is then quantised to eight bits.
     """
     shape = msgspec.json.encode(network.shape).decode()
     card = msgspec.structs.replace(card, training={**card.training, "shape": shape})
     detector = _Detector(network.fused().cpu().half().float().to(memory_format=torch.contiguous_format))  # type: ignore[call-overload]
     stride_px = network.shape.stride_px
     traced_on = torch.zeros(2, 2 * stride_px, 3 * stride_px, network.channels, dtype=torch.uint8)
-    content = to_onnx(detector, card, traced_on, STAR_OUTPUTS[: 5 if card.classes else 4]).SerializeToString()
+    model = to_onnx(detector, card, traced_on, STAR_OUTPUTS[: 5 if card.classes else 4])
     padding = [(0, 0), *((0, -side % stride_px) for side in example.shape[:2]), (0, 0)]
-    _check_agreement(detector, content, np.pad(example[None], padding, "edge"))
+    _check_agreement(detector, model.SerializeToString(), np.pad(example[None], padding, "edge"))
+    if calibration is not None:
+        from qpcell_export.quantisation import quantised
+
+        model = quantised(model, calibration)
     with written_whole(path) as partial:
-        partial.write_bytes(content)
+        partial.write_bytes(model.SerializeToString())
 
 
 def load_network(path: Path) -> tuple[NucleusNet, Card]:

@@ -6,6 +6,7 @@ import logging
 from collections.abc import Callable
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from qpcell.destination import check_destination
@@ -14,26 +15,33 @@ from qpcell_export import imagenet
 from qpcell_export.feed import Feed, sets_used
 from qpcell_export.network import NucleusNet
 from qpcell_export.onnx_file import load_network, save_network
+from qpcell_export.prototype import load_prototype
 from qpcell_export.public_data import CREDITS, PIXEL_SIZE_UM, training_samples
 from qpcell_export.recipes import Recipe
 from qpcell_export.samples import Sample
 from qpcell_export.training import train
 
+Reader = Callable[[str], list[Sample]]
+
 _log = logging.getLogger(__name__)
 
 
-def rebuild(recipe: Recipe, data: Path, output: Path, work: Path, device: str = "cpu") -> None:
+def rebuild(
+    recipe: Recipe, data: Path, output: Path, work: Path, prototypes: Path = Path(), device: str = "cpu"
+) -> None:
     """Train the recipe's teacher and then its model. Checkpoints in `work` let a stopped run go on."""
     check_destination(output, [data])
-    _build(recipe, functools.cache(functools.partial(training_samples, data)), output, work, device)
+    _build(recipe, functools.cache(functools.partial(training_samples, data)), output, work, prototypes, device)
 
 
 def card_of(recipe: Recipe) -> Card:
     ancestor = imagenet.REPOSITORY if recipe.from_imagenet else "none"
     training: dict[str, str | int | float] = {
-        "ancestor": ancestor,
+        "ancestor": f"the prototype's {recipe.prototype}" if recipe.prototype else ancestor,
+        "trained": "heads" if recipe.heads_only else "all layers",
+        "arithmetic": "int8" if recipe.quantised else "float32",
         "seed": recipe.schedule.seed,
-        "steps": recipe.schedule.steps,
+        "steps": recipe.stop_step or recipe.schedule.steps,
         "batch": recipe.batch,
         "crop_px": recipe.crop_px,
         "learning_rate": recipe.schedule.learning_rate,
@@ -57,25 +65,53 @@ def card_of(recipe: Recipe) -> Card:
     )
 
 
-def _build(recipe: Recipe, read: Callable[[str], list[Sample]], output: Path, work: Path, device: str) -> None:
+def write_model(network: NucleusNet, recipe: Recipe, feed: Feed, output: Path) -> None:
+    """Export a trained network. Training crops serve to check the file and to set the ranges of eight-bit layers."""
+    torch.manual_seed(recipe.schedule.seed)
+    crops = feed.atlas.crop(32, recipe.crop_px)
+    example = feed.staining(crops)[0].permute(0, 2, 3, 1).byte().cpu().numpy()
+    # Restained crops would widen the ranges, and so coarsen the steps, for colours that are rare on real slides.
+    plain = crops.pixels()[0][:, : recipe.channels].permute(0, 2, 3, 1).byte().cpu().numpy()
+    save_network(network, card_of(recipe), output, np.vstack(list(example[:8])), plain if recipe.quantised else None)
+
+
+def _build(recipe: Recipe, read: Reader, output: Path, work: Path, prototypes: Path, device: str) -> None:
     teacher = None
     if recipe.teacher:
         taught = work / f"{_key(recipe.teacher)}.onnx"
         if not taught.exists():
-            _build(recipe.teacher, read, taught, work, device)
+            _build(recipe.teacher, read, taught, work, prototypes, device)
         teacher = _placed(load_network(taught)[0], device)
-    feed = Feed(recipe, read).to(device)
-    torch.manual_seed(recipe.schedule.seed)
+    network, feed = _placed(_untrained(recipe, prototypes), device), Feed(recipe, read).to(device)
     torch.backends.cudnn.benchmark = True
+    run = train(
+        network,
+        lambda: feed.loss([network], teacher),
+        recipe.schedule,
+        checkpoint=work / f"{_key(recipe)}.checkpoint",
+        report_every=100,
+        record=True,
+    )
+    last = recipe.stop_step or recipe.schedule.steps
+    for progress in run:
+        _log.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, last, progress.loss)
+        if progress.step >= last:
+            break
+    write_model(progress.average, recipe, feed, output)
+
+
+def _untrained(recipe: Recipe, prototypes: Path) -> NucleusNet:
+    torch.manual_seed(recipe.schedule.seed)
     network = NucleusNet(recipe.shape, recipe.channels)
+    if recipe.prototype:
+        load_prototype(network, prototypes / f"{recipe.prototype}.safetensors")
     if recipe.from_imagenet:
         imagenet.load_encoder(network, imagenet.download())
-    network, checkpoint = _placed(network, device), work / f"{_key(recipe)}.checkpoint"
-    run = train(network, lambda: feed.loss([network], teacher), recipe.schedule, checkpoint=checkpoint, record=True)
-    for progress in run:
-        _log.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, recipe.schedule.steps, progress.loss)
-    example = feed.staining(feed.atlas.crop(16, recipe.crop_px))[0].permute(0, 2, 3, 1).flatten(0, 1)
-    save_network(progress.average, card_of(recipe), output, example.byte().cpu().numpy())
+    if recipe.heads_only:
+        network = network.fused()
+        for part in (network.down, network.narrow, network.up):
+            part.requires_grad_(False)
+    return network
 
 
 def _placed(network: NucleusNet, device: str) -> NucleusNet:
