@@ -63,6 +63,14 @@ def test_a_large_4c_peak_is_tetraploid_and_exceeding_events_are_counted():
     assert (result["exceeding_5c"], result["exceeding_9c"]) == (pytest.approx((dna > 2.5).sum(), abs=1), 2)
 
 
+@pytest.mark.parametrize(("share", "g2_m"), [(0.45, 0.15), (0.8, 0.1), (0.22, 0.22)])
+def test_the_g2_of_a_tetraploid_stemline_is_not_an_aneuploid_one(share, g2_m):
+    truth = [Stemline(1, 1 - share, 0.02, 0), Stemline(2, share, 0.05, g2_m)]
+    result = verdict(contents(np.random.default_rng(0), truth, 2000, 0.03))
+    assert result["ploidy"] == "tetraploid"
+    assert_recovers(result, truth)
+
+
 @pytest.mark.parametrize(
     ("count", "reference", "reason"),
     [(299, {}, "only 299 nuclei"), (999, {"reference_nuclei": 29}, "only 29"), (999, {"reference_cv": 0.08}, "CV of")],
@@ -96,9 +104,53 @@ def test_one_peak_is_diploid_only_on_evidence():
     assert (compared["ploidy"], compared["dna_index"]) == ("aneuploid", pytest.approx(1.4, abs=0.05))
 
 
-def test_saturation_gives_no_verdict(tumour):
-    clipped = (as_fluorescence(*tumour[:2]) * 4).clip(0, 4095)
+@pytest.fixture(scope="module")
+def few():
+    return smear([Stemline(1, 1)], 64)[:2]
+
+
+@pytest.mark.parametrize("saved", [lambda raw: raw, lambda raw: raw - 100, lambda raw: np.float32(raw / 4095)])
+def test_saturation_gives_no_verdict_whatever_the_limit(few, saved):
+    clipped = saved((as_fluorescence(*few) * 5).clip(0, 4095))
     assert "saturated" in qpcell.ploidy(clipped, pixel_size_um=0.5, lowest_peak_is_diploid=True)["reason"]
+
+
+@pytest.mark.parametrize(
+    ("control", "reason"),
+    [
+        (as_feulgen, "cannot be compared"),
+        (lambda *smear: (as_fluorescence(*smear) // 16).astype(np.uint8), "cannot be compared"),
+        (lambda *smear: (as_fluorescence(*smear) * 5).clip(0, 4095), "saturated"),
+    ],
+)
+def test_an_unfit_control_is_refused(few, control, reason):
+    with pytest.raises(qpcell.InputError, match=reason):
+        qpcell.ploidy(as_fluorescence(*few), pixel_size_um=0.5, control=control(*few))
+
+
+def test_a_tumour_annotation_in_the_reference_file_is_not_the_reference(tmp_path, few):
+    def run(top_class):
+        halves = (shapely.box(0, 0, 400, 190), top_class), (shapely.box(0, 190, 400, 400), "Tumor")
+        reference = tissue.save_regions(tmp_path / "both.geojson", *halves)
+        return qpcell.ploidy(as_fluorescence(*few), pixel_size_um=0.5, reference=reference)
+
+    result = run("Reference")
+    assert min(result["nuclei"], result["reference"]["nuclei"]) > 20
+    with pytest.raises(qpcell.InputError, match="--reference-class"):
+        run("Immune cells")
+
+
+def test_feulgen_is_recognised_under_a_cold_lamp_and_with_no_pixel_size(few):
+    cold = (as_feulgen(*few, colour=(0.55, 1, 0.37)) * (0.85, 0.89, 1)).astype(np.uint8)
+    assert qpcell.ploidy(cold, pixel_size_um=0.5)["nuclei"] > 45
+    assert qpcell.ploidy(cv2.resize(cold[:250, :250], None, fx=4, fy=4))["nuclei"] > 12
+
+
+def test_a_section_with_more_eosin_than_haematoxylin_is_not_feulgen():
+    fibres = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(400, 400)), None, 3)
+    density = (0.3 + 0.3 * fibres / fibres.std()).clip(0)
+    with pytest.raises(qpcell.InputError, match="not proportional"):
+        qpcell.ploidy(as_feulgen(density, np.ones_like(density)), pixel_size_um=0.5)
 
 
 @pytest.mark.parametrize("image", [lambda: tissue.brightfield()[0], tissue.real_tissue])

@@ -37,6 +37,7 @@ _CLASSES = (
 _LEAST_CONTENT, _LEAST_DNA_INDEX = 0.7, 0.45
 # Past these shares, the nuclei that are left no longer stand for the sample.
 _MOST_TOUCHING, _MOST_SATURATED = 0.6, 0.1
+_NEEDS_PIXEL_SIZE = "Comparing with a control slide needs the pixel size of both. Give --pixel-size."
 
 
 def ploidy(
@@ -64,16 +65,30 @@ def ploidy(
         raise InputError("Haematoxylin is not proportional to DNA. Use Feulgen, DAPI, Hoechst or propidium iodide.")
     if options.get("nuclei_only"):
         raise UsageError("DNA is summed within each cell's outline. Leave out --nuclei-only.")
-    known = None
-    if control is not None:
-        shared: Any = {key: value for key, value in options.items() if key in _CONTROL_OPTIONS}
-        measured = ploidy(control, lowest_peak_is_diploid=True, feulgen=feulgen, **shared)
-        known = Reference(**measured["reference"] | {"source": f"control slide {measured['qpcell']['slide']['name']}"})
+    known = None if control is None else _Control.measured(control, feulgen, options)
     assay = Ploidy(reference, reference_class, known, lowest_peak_is_diploid, feulgen)
     return run_assay(assay, slide, output, objects, formats, options)
 
 
 _CONTROL_OPTIONS = ("model", "pixel_size_um", "stain", "channel", "expansion_um", "workers", "device")
+
+
+@dataclass(frozen=True)
+class _Control:
+    reference: Reference
+    kind: str
+
+    @classmethod
+    def measured(cls, source: SlideSource, feulgen: bool, options: Options) -> "_Control":
+        assay = Ploidy(None, None, None, lowest_peak_is_diploid=True, feulgen=feulgen)
+        shared: Any = {key: value for key, value in options.items() if key in _CONTROL_OPTIONS}
+        result = run_assay(assay, source, None, None, (), shared)
+        slide = result["qpcell"]["slide"]
+        if slide["pixel_size_um"] is None:
+            raise InputError(_NEEDS_PIXEL_SIZE)
+        if assay.doubt:
+            raise InputError(f"{slide['name']} cannot be the control: {assay.doubt}. Use another reference.")
+        return cls(Reference(**result["reference"] | {"source": f"control slide {slide['name']}"}), assay.kind)
 
 
 @dataclass
@@ -83,7 +98,7 @@ class Ploidy(Assay):
 
     reference_source: ObjectSource | None
     reference_class: str | None
-    control: Reference | None
+    control: _Control | None
     lowest_peak_is_diploid: bool
     feulgen: bool
 
@@ -93,12 +108,17 @@ class Ploidy(Assay):
         elif self.feulgen:
             raise InputError(f"{run.slide.name} is fluorescence, not Feulgen. Leave out --feulgen.")
         if self.control and run.slide.pixel_size_um is None:
-            raise InputError("Comparing with a control slide needs a pixel size. Give --pixel-size.")
+            raise InputError(_NEEDS_PIXEL_SIZE)
+        self.kind = "Feulgen" if self.feulgen else f"{run.slide.dtype} fluorescence"
+        if self.control and self.control.kind != self.kind:
+            raise InputError(
+                f"{run.slide.name} is {self.kind} and the control is {self.control.kind}, so their signals cannot "
+                "be compared. Use a control that was stained and scanned with it."
+            )
 
         self.areas = None
         if self.reference_source is not None:
-            classes = [self.reference_class] if self.reference_class else []
-            self.areas = Regions.read(self.reference_source, slide=run.slide, classes=classes)
+            self.areas = _reference_areas(self.reference_source, self.reference_class, run)
             run.inputs += self.areas.sources
         elif run.regions and (rows := run.regions.table.in_classes([self.reference_class or REFERENCE])).any():
             self.areas, run.regions = run.regions[rows], replace(run.regions[~rows], whole_slide=bool(rows.all()))
@@ -106,7 +126,7 @@ class Ploidy(Assay):
         return {
             "stain": "feulgen" if self.feulgen else "fluorescence",
             "reference": self.areas and self.areas.describe(),
-            "control": self.control and asdict(self.control),
+            "control": self.control and asdict(self.control.reference),
             "lowest_peak_is_diploid": self.lowest_peak_is_diploid,
         }
 
@@ -153,9 +173,9 @@ class Ploidy(Assay):
         self.nuclei, self.sample, self.histogram = nuclei, signals[0], histograms[0]
         reference = self._reference(signal[kept & nuclei.is_reference], nuclei.is_reference.any())
         excluded = dict(zip(REASONS, np.bincount(reasons[total] + 1, minlength=len(REASONS) + 1)[1:], strict=True))
-        doubt = _doubt(excluded, len(total))
+        self.doubt = _doubt(excluded, len(total))
         summary, rows = scope.tabulate(
-            [scores(*each, reference, doubt) for each in zip(signals, histograms, strict=True)]
+            [scores(*each, reference, self.doubt) for each in zip(signals, histograms, strict=True)]
         )
         summary["ploidy"], summary["stemlines"] = summary["ploidy"] or "indeterminate", summary["stemlines"] or []
         summary |= {"reference": reference and asdict(reference), "excluded": excluded, "gates": asdict(self.gates)}
@@ -171,7 +191,7 @@ class Ploidy(Assay):
         return Result(summary | {"warnings": []}, _labelled(found, codes, content), rows, _headline(summary))
 
     def _least_signal(self, sample: Floats, marked: Floats) -> float:
-        diploid = self.control.signal if self.control else Reference.of("", marked).signal
+        diploid = self.control.reference.signal if self.control else Reference.of("", marked).signal
         floor = _LEAST_DNA_INDEX * (diploid or 0)
         cycles = Histogram.fitted(sample[sample > floor]).cycles
         return max(floor, _LEAST_CONTENT * cycles[0].signal) if cycles else floor
@@ -180,7 +200,7 @@ class Ploidy(Assay):
         if self.lowest_peak_is_diploid:
             return Reference.of("the lowest peak", self.sample, lowest=True)
         if self.control or not (any_marked or self.areas or self.reference_class):
-            return self.control
+            return self.control and self.control.reference
         return Reference.of("marked cells", signal)
 
 
@@ -209,6 +229,21 @@ class _Nuclei:
         parts = [numbers(table) for table in objects.batches()] or [numbers(ObjectTable.concat([]))]
         xy, cut, is_reference, reasons, *columns = map(np.concatenate, zip(*parts, strict=True))
         return cls(xy, dict(zip(COLUMNS, columns, strict=True)), cut, is_reference, reasons)
+
+
+def _reference_areas(source: ObjectSource, class_name: str | None, run: Run) -> Regions:
+    """A file exported from QuPath often holds the tumour's annotations too, which must never be the reference."""
+    areas = Regions.read(source, slide=run.slide, classes=[class_name] if class_name else [])
+    if class_name:
+        return areas
+    if (marked := areas.table.in_classes([REFERENCE])).any():
+        return areas[marked]
+    if len(classes := {each or "Unclassified" for each in areas.table.class_names()}) > 1:
+        raise InputError(
+            f"The reference annotations have several classes: {', '.join(sorted(classes))}. "
+            "Name the diploid cells' with --reference-class."
+        )
+    return areas
 
 
 def _labelled(found: Objects, codes: np.ndarray, content: dict[str, Floats]) -> Objects:

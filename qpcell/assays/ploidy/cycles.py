@@ -65,24 +65,26 @@ class Histogram:
         peaks = [peak for peak in peaks if peak > _FRAGMENT_RATIO * peaks[tallest]]
         doubles = [min(peaks, key=lambda other: abs(other / peak - 2)) for peak in peaks]
         g2_of = {a: b for a, b in zip(peaks, doubles, strict=True) if least_g2 <= b / a <= _G2_RATIOS[1]}
-        stems: list[float] = []
-        for peak in peaks:
-            stems += [] if peak in map(g2_of.get, stems) else [peak]
-        settled: set[float] = set()
-        while stems:
+        promoted: set[float] = set()
+        dropped: set[float] = set()
+        while stems := _stemlines([peak for peak in peaks if peak not in dropped], g2_of, promoted):
             cycles = _fit(counts, np.exp(edges), stems, g2_of)
-            totals = [sum(cycle.shares) for cycle in cycles]
-            own = [
+            modelled = sum(sum(cycle.shares) for cycle in cycles)
+            weakest = int(np.argmin([cycle.shares[0] for cycle in cycles]))
+            all_stand = cycles[weakest].shares[0] >= _LEAST_STEMLINE_SHARE and len(stems) <= _MOST_STEMLINES
+            # A G2/M peak is a stemline if it is too large, or if it divides: it has a sizeable G2/M peak of its own.
+            own = {
                 g2_of[stem]
                 for stem, cycle in zip(stems, cycles, strict=True)
-                if stem in g2_of and cycle.shares[2] > _MOST_G2_SHARE * sum(totals)
-            ]
-            if new := set(own) - settled - set(stems):
-                stems, settled = sorted([*stems, *new]), settled | new
+                if stem in g2_of
+                and (cycle.shares[2] > _MOST_G2_SHARE * modelled or (all_stand and g2_of.get(g2_of[stem]) in stems))
+            }
+            if own - promoted - dropped:
+                promoted |= own
             elif cycles[0].cv > _FRAGMENT_WIDTH * max(cls(tuple(cycles)).main.cv, 0.03):
-                stems.pop(0)
-            elif min(cycle.shares[0] for cycle in cycles) < _LEAST_STEMLINE_SHARE or len(stems) > _MOST_STEMLINES:
-                stems.pop(int(np.argmin([cycle.shares[0] for cycle in cycles])))
+                dropped.add(stems[0])
+            elif not all_stand:
+                dropped.add(stems[weakest])
             else:
                 return cls(tuple(cycles))
         return cls(())
@@ -101,6 +103,15 @@ class Histogram:
             for c in self.cycles
         ]
         return np.where(np.any(within, axis=0), np.argmax(density, axis=0), -1)
+
+
+def _stemlines(peaks: list[float], g2_of: dict[float, float], promoted: set[float]) -> list[float]:
+    """Return the peaks that are not the G2/M of a lower stemline, or are `promoted` in spite of that."""
+    stems: list[float] = []
+    for peak in peaks:
+        if peak in promoted or peak not in map(g2_of.get, stems):
+            stems.append(peak)
+    return stems
 
 
 def _peaks(counts: NDArray[np.int64], edges: Floats) -> list[float]:

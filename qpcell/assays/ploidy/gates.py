@@ -11,7 +11,8 @@ REASONS = ("Cut", "Debris", "Doublet", "Saturated", "Blurred", "By hand")
 """In order of precedence."""
 KEPT = -1
 
-_LEAST_ELONGATION_LIMIT = 1.4
+# Losing a few single nuclei costs little, while a doublet that passes is a false 4c nucleus.
+_LEAST_ELONGATION_LIMIT, _ELONGATION_SPREADS = 1.3, 2.5
 _MOST_CONTACT = 0.04
 _MOST_SATURATION = 0.02
 _LEAST_SHARPNESS = 0.6
@@ -37,7 +38,7 @@ class Gates:
         least_signal = _LEAST_SIGNAL * float(np.quantile(signal, 0.25, weights=signal, method="inverted_cdf"))
         elongation, sharpness = (columns[name][signal > least_signal] for name in (ELONGATION, SHARPNESS))
         low, middle = np.quantile(elongation, [0.16, 0.5])
-        most_elongation = max(_LEAST_ELONGATION_LIMIT, float(middle + 4 * (middle - low)))
+        most_elongation = max(_LEAST_ELONGATION_LIMIT, float(middle + _ELONGATION_SPREADS * (middle - low)))
         return cls(least_signal, most_elongation, _LEAST_SHARPNESS * float(np.median(np.nan_to_num(sharpness))))
 
     def reasons(self, columns: dict[str, Floats], cut: NDArray[np.bool_]) -> NDArray[np.int64]:

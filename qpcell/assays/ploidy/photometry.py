@@ -1,6 +1,7 @@
 """Each nucleus's DNA signal, and the signs that it cannot be trusted, from the slide's raw pixels."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,6 +25,7 @@ _BAND_UM = 1.0
 # A neighbour shows as pixels of the background ring that reach this share of the nucleus's own brightness.
 _CONTACT_LEVEL = 0.3
 _FULL_SCALES = (1023, 4095, 16383, 32767, 65535)
+_MOST_TIES = 3
 _NUCLEI_AT_ONCE = 256
 
 
@@ -86,20 +88,24 @@ class Photometer:
             BACKGROUND: background,
             SHARPNESS: step / np.where(level > 0, level, np.nan),
             CONTACT: ring.mean(stain(ring) > _CONTACT_LEVEL * ring.spread(level)),
-            SATURATION: nucleus.mean(self._saturated(image, nucleus)),
+            SATURATION: nucleus.mean(self._saturated(image, nucleus, ring)),
         }
 
     def _darkest(self, image: np.ndarray) -> float:
         """Under a hundredth of the light, an optical density is mostly glare and rounding."""
         return self.find_cells.survey.appearance.low / 100
 
-    def _saturated(self, image: np.ndarray, nucleus: "_Pixels") -> NDArray[np.bool_]:
+    def _saturated(self, image: np.ndarray, nucleus: "_Pixels", ring: "_Pixels") -> NDArray[np.bool_]:
         if self.feulgen:
             return nucleus.values <= self._darkest(image)
         if image.dtype == np.uint8:
             return nucleus.values >= 254  # JPEG roughens a plateau
-        brightest = nucleus.spread(Intensities.of(nucleus.values, nucleus.counts).max)
-        return (nucleus.values == brightest) & np.isin(brightest, _FULL_SCALES)
+        brightest = Intensities.of(nucleus.values, nucleus.counts).max
+        at_top = nucleus.values == nucleus.spread(brightest)
+        # After a dark frame or a rescaling the limit can be any value, but in a noisy image only clipping is flat.
+        noisy = ring.deviation > (1e-3 * brightest if image.dtype.kind == "f" else 1.5)
+        flat = noisy & (nucleus.mean(at_top) * nucleus.counts > _MOST_TIES + 0.5)
+        return at_top & nucleus.spread(flat | np.isin(brightest, _FULL_SCALES))
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +115,7 @@ class _Pixels:
     values: Floats
     counts: NDArray[np.int64]
 
-    def spread(self, per_object: Floats) -> Floats:
+    def spread(self, per_object: np.ndarray) -> np.ndarray:
         return np.repeat(per_object, self.counts)
 
     def mean(self, per_pixel: np.ndarray) -> Floats:
@@ -117,9 +123,17 @@ class _Pixels:
 
     def clipped_mean(self, least_spread: float) -> Floats:
         """As deaf to neighbours as the median, but not held to whole counts."""
-        deviation = np.abs(self.values - self.spread(Intensities.of(self.values, self.counts).median))
-        limit = 4 * np.maximum(Intensities.of(deviation, self.counts).median, least_spread)
-        return self.mean(np.where(deviation <= self.spread(limit), self.values, np.nan))
+        limit = 4 * np.maximum(self.deviation, least_spread)
+        return self.mean(np.where(self._from_median <= self.spread(limit), self.values, np.nan))
+
+    @cached_property
+    def deviation(self) -> Floats:
+        """Each object's median absolute deviation."""
+        return Intensities.of(self._from_median, self.counts).median
+
+    @cached_property
+    def _from_median(self) -> Floats:
+        return np.abs(self.values - self.spread(Intensities.of(self.values, self.counts).median))
 
 
 def _offset(polygons: Geometries, distance_px: float) -> Geometries:
