@@ -49,7 +49,8 @@ def overlay(
         downsample = side / longest_side_px if side > longest_side_px else 1 / min(longest_side_px // side, _MOST_ZOOM)
         left, top = round(x / downsample), round(y / downsample)
         size = max(1, round(width / downsample)), max(1, round(height / downsample))
-        picture = display_rgb(image, Resampled(image, downsample, downsample).read(left, top, *size))
+        pixels = Resampled(image, downsample, downsample).read(left, top, *size)
+        picture = display_rgb(image, pixels, source.provenance.get("settings", {}).get("channel"))
         for table in source.batches():
             draw(picture, table[(table.planes[:, 1:] == (image.z, image.t)).all(axis=1)], downsample, (left, top))
     if path is not None:
@@ -64,13 +65,14 @@ def check_picture_path(path: Path, inputs: list[Path]) -> None:
     check_destination(path, inputs)
 
 
-def display_rgb(slide: Slide, pixels: np.ndarray) -> NDArray[np.uint8]:
+def display_rgb(slide: Slide, pixels: np.ndarray, nuclear_channel: str | None = None) -> NDArray[np.uint8]:
     """Show brightfield and colour images as they are, and fluorescence as its nuclear channel in grey."""
     step = max(1, max(pixels.shape) // 256)
     sample = pixels[::step, ::step]
     if pixels.shape[2] == 3 and (slide.is_rgb or is_brightfield(sample)):
         return np.asarray(cv2.convertScaleAbs(pixels, alpha=255 / white_level(sample)), np.uint8)
-    channel = named_nuclear_channel(slide.channel_names) or 0
+    names = slide.channel_names
+    channel = names.index(nuclear_channel) if nuclear_channel in names else named_nuclear_channel(names) or 0
     low, high = np.quantile(sample[..., channel].astype(np.float32), [0.01, 0.999])
     grey = (pixels[..., channel].astype(np.float32) - low) * (255 / max(high - low, 1e-30))
     return np.repeat(grey.clip(0, 255).astype(np.uint8)[..., None], 3, axis=2)

@@ -1,0 +1,12 @@
+import numpy as np
+
+import qpcell
+from tests.tissue import fluorescence
+
+
+def test_the_picture_shows_the_channel_in_which_the_nuclei_were_found():
+    nuclei = fluorescence()[0].squeeze()
+    image = np.dstack([np.zeros_like(nuclei), nuclei])
+    cells = qpcell.detect(image, pixel_size_um=0.5, channel=1, nuclei_only=True)
+    picture = qpcell.overlay(image, cells, longest_side_px=max(nuclei.shape))
+    assert np.corrcoef(picture[..., 2].ravel(), nuclei.ravel())[0, 1] > 0.8
