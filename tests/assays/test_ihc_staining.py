@@ -188,3 +188,8 @@ def test_a_frame_with_no_glass_and_a_purple_mix_of_both_stains_is_not_taken_for_
 def test_strong_nuclei_do_not_make_weak_ones_negative_where_none_is_blue():
     rgb = stained(lambda centres, rng: rng.choice([0.13, 1.5], len(centres)), counterstain=0.08)[0]
     assert score(rgb)["positive_percent"] > 97
+
+
+def test_one_fluorescence_channel_has_no_marker():
+    with pytest.raises(InputError, match="only its nuclear channel"):
+        score(fluorescence()[0])

@@ -166,6 +166,8 @@ class Ihc(Assay):
         if protocol.marker_channel is not None:
             return channel_index(run.slide, protocol.marker_channel)
         others = [index for index in range(len(names)) if index not in run.survey.appearance.channels]
+        if not others:
+            raise InputError(f"{run.slide.name} has only its nuclear channel. Use an image that also holds the marker.")
         named = [index for index in others if _plain_name(names[index]) == protocol.marker]
         if len(named or others) != 1:
             raise InputError(
