@@ -69,6 +69,7 @@ RECIPES = {
             schedule=Schedule(8000, 6e-4),
             stop_step=2100,
             quantised=True,
+            halo_px=52,
             threshold=0.45,
         ),
         Recipe(
@@ -80,7 +81,8 @@ RECIPES = {
             heads_only=True,
             shares=_LABELLED | _NO_CELLS | {"mitosis/ami_br": 0.1},
             schedule=Schedule(700, 1e-3),
-            threshold=0.45,
+            stop_step=500,
+            threshold=0.55,
             halo_px=64,
         ),
         Recipe(
