@@ -285,6 +285,11 @@ def test_large_signals_are_told_from_blurred_ones(tmp_path, sigma_um, blur_um, s
     assert (result["status"], "focus" in str(result["reason"])) == (status, status == "indeterminate")
 
 
+def test_a_cluster_of_separate_cep17_dots_casts_doubt_on_a_guess(tmp_path):
+    slide = plain_fish(tmp_path / "a.ome.tif", [(3, 2)] * 21 + [(11, 11)] * 4, ("DAPI", "Orange", "Green"), 0.17)
+    assert "clustered" in qpcell.her2(slide, all_tumour=True)["reason"]
+
+
 def test_a_positive_region_is_not_diluted_into_a_negative_slide(tmp_path):
     slide = plain_fish(tmp_path / "a.ome.tif", [(4, 1)] * 21 + [(2, 2)] * 28)
     regions = annotations(("Tumor", shapely.box(0, 0, 448, 192)), ("Tumor", shapely.box(0, 192, 448, 448)))

@@ -20,6 +20,8 @@ _STRATA = 3
 _MOST_POOR_PERCENT = 25
 _MOST_LACKING = 0.75
 _SWAPPED_RATIO = 0.75
+_CLUSTER_COPIES = 10
+"""So many in one nucleus are a cluster, even where each dot can be told apart."""
 _IN_SITU = re.compile(r"in.?situ|dcis|lcis|non.?invasive", re.IGNORECASE)
 
 X, Y, CODE, AREA, RANK, HER2, CEP17, CEP17_CLUSTERS = range(8)
@@ -103,7 +105,7 @@ class Scorer:
         swapped = len(counted) and (
             scores["ratio"] < _SWAPPED_RATIO
             or (scores["group"] == 5 and scores["cep17_per_cell"] >= 4)  # the other way round, it is not negative
-            or (fit[:, CEP17_CLUSTERS] > 0).mean() > 0.1
+            or ((fit[:, CEP17_CLUSTERS] > 0) | (fit[:, CEP17] >= _CLUSTER_COPIES)).mean() > 0.1
             or rules.amplified_subpopulation(fit[:, CEP17], fit[:, HER2]).any()
         )
         parts = [each for each in scope.groups if each.is_tumour or not group.is_tumour]
