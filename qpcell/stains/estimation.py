@@ -14,6 +14,7 @@ from qpcell.stains.deconvolution import DAB, HEMATOXYLIN, Rgb, Stains, optical_d
 _BLUE_TO_GREEN = (0.2, 0.3, 0.56, 0.66)
 # A violet haematoxylin absorbs more blue too, but unlike a mixture with DAB it leaves the plane of the two stains.
 _VIOLET = np.cross(DAB, HEMATOXYLIN) * 3.3
+_GREYNESS_NOISE = 0.04
 _LEAST_DAB_BLUE_TO_RED = 1.8
 # Paler pixels have no reliable colour, and darker ones scatter the light.
 _USABLE_DENSITY = (0.25, 1.5)
@@ -36,18 +37,26 @@ def estimate_hdab(rgb: NDArray[np.uint8]) -> Stains:
 
     hematoxylin, dab = np.array(HEMATOXYLIN), np.array(DAB)
     if (is_blue := (blue < 0.75 * green) & (red > 0.7 * green)).sum() >= _LEAST_PIXELS:
-        found = _purer_half(colours[is_blue], blue[is_blue])
-        greyness = found[2] / found[1] - max(0, found @ _VIOLET)
-        hematoxylin += np.interp(greyness, _BLUE_TO_GREEN, [0, 1, 1, 0]) * (found - hematoxylin)
+        half, tenth = (_purest(colours[is_blue], blue[is_blue], share) for share in (0.5, 0.1))
+        # Where most nuclei hold a little DAB, the few that hold none show the haematoxylin. Noise alone also makes
+        # the bluest pixels bluer, so they are followed only until the colour is near the standard vector.
+        gap = max(_greyness(half) - _greyness(tenth), 1e-6)
+        excess = _greyness(half) - _greyness(hematoxylin) - _GREYNESS_NOISE
+        found = half + np.clip(excess / gap, 0, 1) * (tenth - half)
+        hematoxylin += np.interp(_greyness(found), _BLUE_TO_GREEN, [0, 1, 1, 0]) * (found - hematoxylin)
     if (is_brown := (blue > _LEAST_DAB_BLUE_TO_RED * red) & (blue > green) & (green > red)).sum() >= _LEAST_PIXELS:
-        dab = _purer_half(colours[is_brown], red[is_brown])
+        dab = _purest(colours[is_brown], red[is_brown], 0.5)
     # A frame may hold no glass, and then its lightest pixels are stained.
     white = _rounded(light.clip(_MOST_TINT * light.max()))
     return Stains(("Hematoxylin", "DAB"), (_rounded(hematoxylin), _rounded(dab)), white)
 
 
-def _purer_half(colours: NDArray[np.floating], impurity: NDArray[np.floating]) -> NDArray[np.float64]:
-    return colours[impurity <= np.median(impurity)].mean(axis=0, dtype=np.float64)
+def _purest(colours: NDArray[np.floating], impurity: NDArray[np.floating], share: float) -> NDArray[np.float64]:
+    return colours[impurity <= np.quantile(impurity, share)].mean(axis=0, dtype=np.float64)
+
+
+def _greyness(colour: NDArray[np.float64]) -> float:
+    return float(colour[2] / colour[1] - max(0, colour @ _VIOLET))
 
 
 def _rounded(values: NDArray[np.floating]) -> Rgb:

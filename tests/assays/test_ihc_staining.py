@@ -193,3 +193,8 @@ def test_strong_nuclei_do_not_make_weak_ones_negative_where_none_is_blue():
 def test_one_fluorescence_channel_has_no_marker():
     with pytest.raises(InputError, match="only its nuclear channel"):
         score(fluorescence()[0])
+
+
+def test_weak_staining_of_most_nuclei_is_not_taken_for_a_grey_counterstain():
+    result = score(stained(share(88, 0.18), counterstain=1.0)[0])
+    assert result["positive_percent"] == pytest.approx(88, abs=2)
