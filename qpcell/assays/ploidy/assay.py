@@ -171,7 +171,7 @@ class Ploidy(Assay):
         signals = np.split(signal[point[kept[point]][order]], np.cumsum(sizes)[:-1])
         histograms = [Histogram.fitted(each) for each in signals]
         self.nuclei, self.sample, self.histogram = nuclei, signals[0], histograms[0]
-        reference = self._reference(signal[kept & nuclei.is_reference], nuclei.is_reference.any())
+        reference = self._reference(signal[kept & nuclei.is_reference], bool(nuclei.is_reference.any()))
         excluded = dict(zip(REASONS, np.bincount(reasons[total] + 1, minlength=len(REASONS) + 1)[1:], strict=True))
         self.doubt = _doubt(excluded, len(total))
         summary, rows = scope.tabulate(
@@ -200,7 +200,7 @@ class Ploidy(Assay):
         if self.lowest_peak_is_diploid:
             return Reference.of("the lowest peak", self.sample, lowest=True)
         if self.control or not (any_marked or self.areas or self.reference_class):
-            return self.control and self.control.reference
+            return self.control.reference if self.control else None
         return Reference.of("marked cells", signal)
 
 
@@ -224,7 +224,13 @@ class _Nuclei:
                 is_reference |= assay.areas.locate(xy)[0]
             named = [table.in_classes([f"{EXCLUDED}: {reason}"]) for reason in REASONS[:-1]]
             reasons = np.select([*named, table.in_classes([EXCLUDED, "Ignore*"])], range(len(REASONS)), KEPT)
-            return [xy, cut, is_reference, reasons, *(table.measurement(name).astype(float) for name in COLUMNS)]
+            return [
+                xy,
+                np.asarray(cut),
+                is_reference,
+                reasons,
+                *(table.measurement(name).astype(float) for name in COLUMNS),
+            ]
 
         parts = [numbers(table) for table in objects.batches()] or [numbers(ObjectTable.concat([]))]
         xy, cut, is_reference, reasons, *columns = map(np.concatenate, zip(*parts, strict=True))
