@@ -3,6 +3,7 @@
 Parts: accuracy, origin, speed. The published method has a command of its own; see docs/mitoses.md.
 """
 
+import logging
 import sys
 import tempfile
 import time
@@ -94,20 +95,26 @@ def speed():
     """On a mosaic of the val fields: carcinoma from edge to edge, with 50 mitoses per mm²."""
     fields = [each.image for each in data.pooled(data.fields(DATA, "val"))][::2]
     pixels = np.vstack([np.hstack(fields[row : row + 4]) for row in range(0, 16, 4)])
-    with tempfile.TemporaryDirectory() as folder:
-        slide, seconds = Path(folder, "mosaic.ome.tif"), {}
-        sizes = {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.25}
-        tifffile.imwrite(slide, pixels, ome=True, tile=(256, 256), compression="jpeg", metadata=sizes)
-        for command, output in ((qpcell.detect, "cells.geojson"), (qpcell.mitoses, "mitoses")):
-            command(fields[0][:256, :256], pixel_size_um=0.25)  # loads the libraries
-            began = time.process_time()
-            command(slide, Path(folder, output), workers=1)
-            seconds[command] = time.process_time() - began
-    theirs, ours = seconds.values()
-    yield "Processor time for 1.05 mm²", f"{ours:.1f} s, {ours / theirs:.1f} times detect's {theirs:.1f} s"
+    for scan, step in (("40x", 1), ("20x", 2)):
+        with tempfile.TemporaryDirectory() as folder:
+            slide, seconds = Path(folder, "mosaic.ome.tif"), []
+            image = cv2.resize(pixels, None, fx=1 / step, fy=1 / step, interpolation=cv2.INTER_AREA)
+            sizes = {"PhysicalSizeX": 0.25 * step, "PhysicalSizeY": 0.25 * step}
+            tifffile.imwrite(slide, image, ome=True, tile=(256, 256), compression="jpeg", metadata=sizes)
+            for command, output in ((qpcell.detect, "cells.geojson"), (qpcell.mitoses, "mitoses")):
+                command(fields[0][:256, :256], pixel_size_um=0.25)  # loads the libraries
+                began = time.process_time()
+                command(slide, Path(folder, output), workers=1)
+                seconds.append(time.process_time() - began)
+        theirs, ours = seconds
+        yield (
+            f"Processor time for 1.05 mm² at {scan}",
+            f"{ours:.1f} s, {ours / theirs:.1f} times detect's {theirs:.1f} s",
+        )
 
 
 def main(parts=()):
+    logging.disable(logging.WARNING)  # no field is large enough for a hot spot
     chosen = [part for part in (accuracy, origin, speed) if not parts or part.__name__ in parts]
     print_table(["Measure", "Value (95 % interval)"], (row for part in chosen for row in part()))
 

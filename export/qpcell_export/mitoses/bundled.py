@@ -84,9 +84,10 @@ def save(network: Cascade, recipe: dict[str, str | int | float], data: Path, out
     with tempfile.TemporaryDirectory() as folder:
         trial = Path(folder, "trial.onnx")
         trial.write_bytes(exported(network, recipe))
-        figure = best_offset(Found.in_slides(MitosisModel(trial), sets.fields(data, "val")))
+        model, cases = MitosisModel(trial), sets.figures(data, "mitosis/ami_br", "val")
+    figure = best_offset(Found.in_slides(model, sets.fields(data, "val")), Found.in_slides(model, cases))
     # As many val figures are flagged as the pathologists called atypical.
-    patches = sets.pooled(sets.figures(data, "mitosis/ami_br", "val"))
+    patches = sets.pooled(cases)
     margin = (len(patches[0].image) - PATCH_PX) // 2
     pixels = torch.from_numpy(np.array([each.image[margin:-margin, margin:-margin] for each in patches]))
     with torch.no_grad():
@@ -103,7 +104,7 @@ def exported(network: Cascade, recipe: dict[str, str | int | float], offsets: tu
         input="rgb",
         pixel_size_um=sets.PIXEL_SIZE_UM,
         stride_px=STRIDE_PX,
-        halo_px=56,
+        halo_px=80,
         decoder="star",
         threshold=0.05,
         classes=MODEL_CLASSES,

@@ -16,6 +16,7 @@ LEAST_SCREEN_LOGIT = 2.25
 RADIUS_PX = 30.0
 """Of the circle around a figure. A weaker candidate within it is the same cell, such as the other half of anaphase."""
 _LEAST_SECOND_LOOK_LOGIT = 1.0
+_PULL_PX = 12
 _RAYS = 24
 _BLOCKS = ("1.0", "1.1", "2.0", "2.1", "3.0")
 _PARTS = {"conv1": "first.conv", "bn1": "first.norm", "conv2": "second.conv", "bn2": "second.norm"}
@@ -88,11 +89,9 @@ class Finder(nn.Module):
         screened = self.cascade.screen(scaled(padded.permute(0, 3, 1, 2).float()))
         is_peak = screened >= F.max_pool2d(screened, 5, 1, 2).clamp(min=LEAST_SCREEN_LOGIT)
         corners = _with_spare(is_peak[0, 0].nonzero()) * STRIDE_PX
-        rows, columns = (corners[..., None] + torch.arange(PATCH_PX)).unbind(1)
-        pixels = padded.reshape(-1, 3).index_select(
-            0, (rows[:, :, None] * padded.shape[2] + columns[:, None]).flatten()
-        )
-        patches = scaled(pixels.reshape(-1, PATCH_PX, PATCH_PX, 3).permute(0, 3, 1, 2).float())
+        corners = (corners + _way_to_dark(_patches(padded, corners))).clamp(min=0)
+        corners = corners.minimum(torch._shape_as_tensor(padded)[1:3] - PATCH_PX)
+        patches = _patches(padded, corners)
 
         first = self.cascade.judge(patches)
         likely = _with_spare((first[:-1, 0] > _LEAST_SECOND_LOOK_LOGIT).nonzero())[:, 0]
@@ -103,6 +102,21 @@ class Finder(nn.Module):
         centres_px = corners[likely[:-1]].flip(1).float() + STRIDE_PX / 2
         rays_px = torch.ones_like(figure)[:, None] * torch.full((_RAYS,), RADIUS_PX)
         return centres_px, rays_px, figure, torch.stack([1 - atypical, atypical], 1)
+
+
+def _patches(image: Tensor, corners: Tensor) -> Tensor:
+    rows, columns = (corners[..., None] + torch.arange(PATCH_PX)).unbind(1)
+    pixels = image.reshape(-1, 3).index_select(0, (rows[:, :, None] * image.shape[2] + columns[:, None]).flatten())
+    return scaled(pixels.reshape(-1, PATCH_PX, PATCH_PX, 3).permute(0, 3, 1, 2).float())
+
+
+def _way_to_dark(patches: Tensor) -> Tensor:
+    """Return (down, right) to the middle of the nearby chromatin. The screen is often 10 px off, which matters."""
+    steps, light = torch.arange(PATCH_PX) - (PATCH_PX - 1) / 2, patches.mean(1)
+    near = (-(steps**2 + steps[:, None] ** 2) / (2 * _PULL_PX**2)).exp()
+    dark = F.relu(light.mean((1, 2), keepdim=True) - light) ** 2 * near + 1e-6
+    way = (torch.stack([dark.sum(2), dark.sum(1)], 1) * steps).sum(2) / dark.sum((1, 2))[:, None]
+    return way.round().clamp(-_PULL_PX, _PULL_PX).long()
 
 
 def _with_spare(rows: Tensor) -> Tensor:

@@ -13,6 +13,7 @@ from qpcell_export.mitoses.data import PIXEL_SIZE_UM, Slides
 from qpcell_export.samples import Sample
 
 HIT_UM = 7.5
+_LEAST_RECALL = 0.87
 _MARGIN_PX = 16
 """As the runtime leaves around a slide."""
 
@@ -55,8 +56,12 @@ def total(found: list[Found], threshold: float = 0.5) -> Counts:
     return sum((each.counts(threshold) for each in found), Counts())
 
 
-def best_offset(fields: list[Found]) -> float:
-    """Return what to add to the logits so that F1 is best at 0.5. Few figures give a rough curve, so it is smoothed."""
-    logits = np.arange(-3, 8, 0.1)
-    f1 = np.nan_to_num([total(fields, 1 / (1 + np.exp(-logit))).f1 for logit in logits])
-    return -round(float(logits[np.convolve(f1, np.hanning(11), "same").argmax()]), 1)
+def best_offset(fields: list[Found], patches: list[Found]) -> float:
+    """Return what to add to the logits so that 0.5 gives the best F1 on the fields, while few patches are missed."""
+    logits = np.arange(-2, 6, 0.1)
+    thresholds = 1 / (1 + np.exp(-logits))
+    # Few figures give a rough curve.
+    f1 = np.convolve(np.nan_to_num([total(fields, each).f1 for each in thresholds]), np.hanning(11), "same")
+    ranked = np.argsort(-f1)
+    best = next((row for row in ranked if total(patches, thresholds[row]).recall >= _LEAST_RECALL), ranked[0])
+    return -round(float(logits[best]), 1)

@@ -65,7 +65,8 @@ def nottingham_score(per_mm2: float) -> int:
 
 class Mitoses(Assay):
     command = "mitoses"
-    defaults: ClassVar[Options] = {"nuclei_only": True, "measurements": False}
+    # Candidates in the halo are judged twice, so tiles are large.
+    defaults: ClassVar[Options] = {"nuclei_only": True, "measurements": False, "tile_size_px": 2048}
 
     def __init__(self, model: Path, threshold: float) -> None:
         self._model, self._threshold = model, threshold
@@ -73,7 +74,9 @@ class Mitoses(Assay):
     def prepare(self, run: Run) -> dict[str, Any]:
         run.model = model = MitosisModel(self._model, run.settings.device)
         if model.classes not in (MODEL_CLASSES, MODEL_CLASSES[:1]):
-            raise InputError(f"{self._model.name} does not find mitoses: its card has no such class. Leave out --model.")
+            raise InputError(
+                f"{self._model.name} does not find mitoses: its card has no such class. Leave out --model."
+            )
         if not model.card.threshold <= self._threshold <= 1:
             raise UsageError(f"The threshold is {self._threshold}, but must be from {model.card.threshold} to 1.")
         if run.appearance.stain != "he":
@@ -110,12 +113,15 @@ class Mitoses(Assay):
         xy, warnings = figures.geometry.centroids(), []
         if others := len(corrected) - len(self._candidates):
             if not len(self._candidates):
-                raise InputError(f'None of the {others:,} objects has the class "Mitosis". Give the figures that class.')
+                raise InputError(
+                    f'None of the {others:,} objects has the class "Mitosis". Give the figures that class.'
+                )
             warnings.append(f'{others:,} objects were not counted, because their class is not "Mitosis".')
         if len(figures) and (figures.measurement(GIVEN_COUNT) == len(figures)).all():
             warnings.append("No detection was rejected or added. The score holds only if a person has checked them.")
 
         spot = self._densest(run, scope, xy)
+        assert self.drawn is not None
         drawn = self.drawn.geometry[self.drawn.in_classes([HOT_SPOT.name])].to_shapely()
         if spot and len(drawn) == 1 and (checked := self._measured(run, drawn[0], xy[scope.in_total(xy)])):
             # Rejecting false alarms must not move the score to tissue where nobody has rejected them.
@@ -163,7 +169,8 @@ class Mitoses(Assay):
                 for group, (count, odd) in zip(scope.groups, sums.astype(int).tolist(), strict=True)
             ]
         )
-        score, hot_spot, annotations = _score(spot) if spot and reviewed else None, None, ObjectTable.concat([])
+        score, annotations = _score(spot) if spot and reviewed else None, ObjectTable.concat([])
+        hot_spot: dict[str, Any] | None = None
         if spot:
             count, (low, high) = int(spot.value), of_count(int(spot.value))
             hot_spot = {"mitoses": count, "mitoses_low": low, "mitoses_high": high, "per_mm2": count / spot.weight}

@@ -34,7 +34,7 @@ class StudySteps(msgspec.Struct, frozen=True):
 
     reference: Colours
     weights: list[float]
-    """Of a logistic regression on the features, whose log odds are added to the network's. 0 for those not selected."""
+    """Of a linear discriminant on the features, whose log odds are added to the network's. 0 for those not selected."""
     bias: float
 
     def prepared(self, colours: Colours, image: Image) -> Image:

@@ -12,8 +12,7 @@ from qpcell.assays.density import Grid, HotSpot
 from qpcell.assays.mitoses.model import ATYPICAL, MITOSIS, NOT_MITOSIS, PROBABILITY
 from qpcell.assays.scope import Scope
 from qpcell.objects.collection import Objects
-from qpcell.objects.geometry import Geometries
-from qpcell.objects.table import ObjectTable, ObjectType
+from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.run import Run
 from qpcell.report.assay import Heat, gallery, overview
 from qpcell.report.tables import Table
@@ -57,20 +56,18 @@ def page(
     if spot:
         density = grid.heat(grid.sums[0], grid.tissue_mm2(), _HEAT_SIGMA_UM * px_per_um)
         heat = Heat.of(density, grid.bin_px, "Mitoses per mm²", max(2 * spot.value / spot.weight, 10))
-    figures = result.objects.table()
-    dots = ObjectTable.of(
-        Geometries.from_points(figures.geometry.centroids()),
-        object_type=ObjectType.DETECTION,
-        classes=[MITOSIS],
-        class_codes=0,
-    )
     columns = {"mitoses": "{:,}", "atypical": "{:,}", "area_mm2": "{:.3g}", "per_mm2": "{:.1f}"}
     rows = [
-        [row["region"] or "Total", *("" if row[key] is None else form.format(row[key]) for key, form in columns.items())]
+        [
+            row["region"] or "Total",
+            *("" if row[key] is None else form.format(row[key]) for key, form in columns.items()),
+        ]
         for row in result.rows
     ]
     return {
-        "overview": overview(slide, run.regions, ObjectTable.concat([result.annotations, dots]), heat=heat),
+        "overview": overview(
+            slide, run.regions, ObjectTable.concat([result.annotations, result.objects.table()]), heat=heat
+        ),
         "fields": [],
         "table": Table("", ["", "Mitoses", "Atypical", "Area, mm²", "Per mm²"], rows),
         "candidates": list(zip(pictures, shown.in_classes([MITOSIS.name]).tolist(), strict=True)),
