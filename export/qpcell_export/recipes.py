@@ -69,7 +69,7 @@ RECIPES = {
             schedule=Schedule(8000, 6e-4),
             stop_step=2100,
             quantised=True,
-            halo_px=52,
+            halo_px=66,
             threshold=0.45,
         ),
         Recipe(

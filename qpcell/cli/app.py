@@ -1,5 +1,7 @@
 """The qpcell command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -70,6 +72,9 @@ def main() -> None:
     # Tiles are the parallel unit; these libraries' own threads would only compete with them.
     for variable in ("OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM"):
         os.environ.setdefault(variable, "1")
+    # Importing makes many objects and little garbage, and cells are arrays, so collecting often only delays the start.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # A scheduler's request to stop unwinds like Ctrl-C, so that it too leaves no partial file.

@@ -55,7 +55,7 @@ StainVectors = Annotated[
 ]
 
 TileSize = Annotated[
-    int | None, Option("--tile-size", metavar="PX", help="Side of a tile. Does not change the cells. Default: 1024.")
+    int | None, Option("--tile-size", metavar="PX", help="Side of a tile. Does not change the cells. Default: 1280.")
 ]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Tiles processed at once. Default: one per core, as far as memory allows.")

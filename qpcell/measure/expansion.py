@@ -13,8 +13,10 @@ from qpcell.objects.validity import star_shaped
 
 Floats = NDArray[np.floating]
 
-_WIDEST_STEP_RAD = 2 * np.pi / 22
+_WIDEST_STEP_RAD = 2 * np.pi / 24
 _LONGEST_STEP_PX = 2.5
+# The map of outlines has this many blocks to this many pixels. A coarser one is faster, and less like QuPath.
+_BLOCKS, _PIXELS = 2, 3
 _ROUNDS = 3
 # Less growth than this could turn inwards when coordinates are rounded.
 _LEAST_GROWTH_PX = 0.05
@@ -31,6 +33,11 @@ def expand_nuclei(nuclei: Geometries, distance_px: float, wanted: NDArray[np.boo
     if not len(rows):
         return nuclei[rows]
     reach = 2 * distance_px  # along a long nucleus, a ray meets the outline at a slant
+    bounds = nuclei.bounds()
+    near = (bounds[:, 2:] > bounds[rows, :2].min(axis=0) - reach) & (
+        bounds[:, :2] < bounds[rows, 2:].max(axis=0) + reach
+    )
+    nuclei, rows = nuclei[near.all(axis=1)], np.cumsum(near.all(axis=1))[rows] - 1
     outlines = _OutlineMap(nuclei, reach + 2)
     rings, away_x, away_y = _rays(nuclei[rows])
     x, y = outlines.on_map(rings)
@@ -43,7 +50,7 @@ def expand_nuclei(nuclei: Geometries, distance_px: float, wanted: NDArray[np.boo
     growth = np.full(len(x), distance_px / 2, np.float32)
     for _ in range(_ROUNDS):
         end_x, end_y = growth * away_x, growth * away_y
-        point = outlines.nearest.take(outlines.pixel(x, y, end_x, end_y))
+        point = outlines.nearest(x + _exact(end_x), y + _exact(end_y))
         qx, qy, own = outlines.x.take(point) - x, outlines.y.take(point) - y, outlines.owner.take(point) == owner
         squared = (qx - end_x) ** 2 + (qy - end_y) ** 2
         for px, py, eligible in [(ax, ay, own), (bx, by, ~own)]:
@@ -52,7 +59,7 @@ def expand_nuclei(nuclei: Geometries, distance_px: float, wanted: NDArray[np.boo
             py += nearer * (qy - py)
         growth = _ray_length(away_x, away_y, ax, ay, bx, by, distance_px).clip(0, reach)
 
-    label = outlines.labels.take(outlines.pixel(x, y, away_x / 2, away_y / 2))
+    label = outlines.label(x + _exact(away_x / 2), y + _exact(away_y / 2))
     growth *= ((label == 0) | (label == owner + 1)) & (growth >= _LEAST_GROWTH_PX)  # never into another nucleus
     return rings.with_xy(rings.xy + np.column_stack([growth * away_x, growth * away_y]))
 
@@ -66,41 +73,50 @@ def _ray_length(ux: Floats, uy: Floats, ax: Floats, ay: Floats, bx: Floats, by: 
 
 
 class _OutlineMap:
-    """For every pixel, a point of the nearest outline. The pixels only find the point; its position is exact."""
+    """For every small block, a point of the nearest outline. The blocks only find the point; its position is exact."""
 
     def __init__(self, nuclei: Geometries, margin_px: float) -> None:
         x, y = nuclei.xy.T
-        self._corner = np.floor([x.min() - margin_px, y.min() - margin_px])
-        self._width, height = np.ceil([x.max() + margin_px, y.max() + margin_px] - self._corner).astype(int).tolist()
-        self.labels = paint_labels(nuclei.moved(1.0, -self._corner), self._width, height)
+        self._corner = (np.array([x.min(), y.min()]) - margin_px) // _PIXELS * _PIXELS
+        size = ((np.array([x.max(), y.max()]) + margin_px - self._corner) // _PIXELS + 1).astype(int)
+        self._across, down = (size * _BLOCKS).tolist()
+        self._labels = paint_labels(nuclei.moved(1.0, -self._corner), *(size * _PIXELS).tolist())
 
         lengths = np.sqrt(np.diff(x, append=0) ** 2 + np.diff(y, append=0) ** 2)
         points = _subdivided(nuclei, lengths // _LONGEST_STEP_PX)
         point_x, point_y = self.on_map(points)
-        pixels = point_y.astype(np.int64) * self._width + point_x.astype(np.int64)
-        # One point per pixel, in raster order, which is how OpenCV numbers them: from 1.
-        keys = np.sort(pixels << 32 | np.arange(len(pixels)))
+        blocks = self._block(point_x, point_y).astype(np.int64)
+        # One point per block, in raster order, which is how OpenCV numbers them: from 1.
+        keys = np.sort(blocks << 32 | np.arange(len(blocks)))
         chosen = np.concatenate([[0], keys[np.diff(keys >> 32, prepend=-1) > 0] & 0xFFFFFFFF])
         self.x, self.y = point_x.take(chosen), point_y.take(chosen)
         self.owner = owners_of(points.vertex_offsets).astype(np.int32).take(chosen)
-        elsewhere = np.ones((height, self._width), np.uint8)
-        elsewhere.put(pixels, 0)
+        elsewhere = np.ones((down, self._across), np.uint8)
+        elsewhere.put(blocks, 0)
         _, nearest = cv2.distanceTransformWithLabels(
             elsewhere, cv2.DIST_L2, cv2.DIST_MASK_5, labelType=cv2.DIST_LABEL_PIXEL
         )
-        self.nearest = np.asarray(nearest, np.int32)
+        self._nearest = np.asarray(nearest, np.int32)
 
     def on_map(self, polygons: Geometries) -> tuple[Floats, Floats]:
-        """In steps that float32 holds exactly, so that no rounding depends on where the map begins."""
-        x, y = (
-            np.rint((axis - start) * 256).astype(np.float32) / 256
-            for axis, start in zip(polygons.xy.T, self._corner, strict=True)
-        )
-        return x, y
+        return _exact(polygons.xy[:, 0] - self._corner[0]), _exact(polygons.xy[:, 1] - self._corner[1])
 
-    def pixel(self, x: Floats, y: Floats, dx: Floats, dy: Floats) -> NDArray[np.int32]:
-        column, row = ((start + np.rint(step * 256) / 256).astype(np.int32) for start, step in [(x, dx), (y, dy)])
-        return row * self._width + column
+    def nearest(self, x: Floats, y: Floats) -> NDArray[np.int32]:
+        """Return indices into `x`, `y` and `owner`."""
+        return self._nearest.take(self._block(x, y))
+
+    def label(self, x: Floats, y: Floats) -> NDArray[np.int32]:
+        """Return the index + 1 of the nucleus at each position, or 0."""
+        return self._labels.take(y.astype(np.int32) * self._labels.shape[1] + x.astype(np.int32))
+
+    def _block(self, x: Floats, y: Floats) -> NDArray[np.int32]:
+        column, row = ((axis * _BLOCKS).astype(np.int32) // _PIXELS for axis in (x, y))
+        return row * self._across + column
+
+
+def _exact(values: Floats) -> Floats:
+    """Round to steps that float32 adds exactly, so that no result depends on where the map begins."""
+    return np.rint(values * 256).astype(np.float32, copy=False) / 256
 
 
 def _rays(polygons: Geometries) -> tuple[Geometries, Floats, Floats]:

@@ -6,7 +6,6 @@ from typing import Self
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from qpcell.detectors.detector import Image, Stain
 from qpcell.errors import InputError

@@ -12,7 +12,7 @@ from qpcell.errors import UsageError
 from qpcell.measure.schemes import SCHEMES
 from qpcell.objects.reading import ObjectSource
 from qpcell.pipeline.progress import Progress, no_progress
-from qpcell.pipeline.workers import default_workers
+from qpcell.pipeline.workers import TILE_SIZE_PX, default_workers
 from qpcell.slides.calibration import given_pixel_size
 from qpcell.stains.deconvolution import Stains
 
@@ -80,7 +80,7 @@ class Settings:
         self.measurements: str | None = _among("default" if asked is True else asked or None, SCHEMES, "measurements")
         self.stains = _stains(given.get("stain_vectors"))
         self.full_resolution: bool = given.get("full_resolution", False)
-        self.tile_size_px = int(_within(given.get("tile_size_px", 1024), 64, 4096, "The tile size"))
+        self.tile_size_px = int(_within(given.get("tile_size_px", TILE_SIZE_PX), 64, 4096, "The tile size"))
         workers = given["workers"] if "workers" in given else default_workers(self.tile_size_px)
         self.workers = int(_within(workers, 1, 256, "The number of workers"))
         self.device: Device = check_device(given.get("device", "auto"))

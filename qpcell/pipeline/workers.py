@@ -13,6 +13,9 @@ from typing import TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+TILE_SIZE_PX = 1280
+"""The default. Larger tiles spend less on their halo, and more memory."""
+
 # A worker process with its libraries and caches, and the network's activations for each pixel of a tile.
 _WORKER_BYTES = 250e6
 _BYTES_PER_PIXEL = 150
@@ -20,7 +23,7 @@ _BYTES_PER_PIXEL = 150
 _FEW_BYTES = 1e9
 
 
-def default_workers(tile_size_px: int = 1024) -> int:
+def default_workers(tile_size_px: int = TILE_SIZE_PX) -> int:
     each_bytes = _WORKER_BYTES + _BYTES_PER_PIXEL * tile_size_px**2
     memory = _cgroup_memory_bytes() if usable_cores() * each_bytes < _FEW_BYTES else usable_memory_bytes()
     return max(1, int(min(usable_cores(), 256, 0.9 * memory / each_bytes)))
