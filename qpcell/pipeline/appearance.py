@@ -73,12 +73,16 @@ class Appearance:
         """Fix a fluorescence channel's range from fields of its tissue, without stretching noise to full contrast."""
         if not self.is_fluorescence or not fields:
             return self
-        low, bright = np.quantile(np.concatenate(fields).astype(np.float32), [0.01, 0.998]).tolist()
+        pixels = np.concatenate(fields).astype(np.float32)
+        low, lower, middle, upper, bright = np.quantile(pixels, [0.01, 0.16, 0.5, 0.84, 0.998]).tolist()
         # Where nuclei are few, even that percentile is background; the brightest nucleus of a typical field is not.
         brightest = np.median(
             [np.quantile(field.astype(np.float32), 1 - min(50 / field.size, 0.01)) for field in fields]
         )
         noise = self.overview.noise[self.overview.channels.index(self.channels[0])] / max(downsample, 1)
+        # Grainy noise has no fine detail to know it by, but its histogram is a bell, which that of tissue is not.
+        if upper - middle < 1.25 * (middle - lower) and middle - low > 1.9 * (middle - lower):
+            noise = max(noise, middle - lower)
         span = max(bright - low, 0.7 * (brightest - low), _LEAST_RANGE_IN_NOISE * noise, 4 * self._least_counts, 1e-30)
         return replace(self, low=low, high=low + float(span) * 255 / _BRIGHT_LEVEL)
 

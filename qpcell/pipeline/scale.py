@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 import shapely
 
+from qpcell.detectors.detector import Image, Nuclei
 from qpcell.detectors.onnx.model import OnnxModel
 from qpcell.errors import InputError
 from qpcell.pipeline.appearance import Appearance
@@ -18,6 +19,7 @@ COARSEST_PIXEL_UM = 2.5
 # Models do not notice this much error in scale, and whole downsamples need no interpolation.
 _SNAP_TOLERANCE = 0.05
 _TRIAL_DOWNSAMPLES = (1, 2, 0.5, 4, 8)
+_LEAST_DOWNSAMPLE = 0.4
 _CONVINCING_COUNT = 30
 _TRIAL_FIELDS = 4
 _FINAL_FIELDS = 12
@@ -49,16 +51,21 @@ class Trial:
     def run(cls, view: Resampled, appearance: Appearance, contrast: Contrast, model: OnnxModel, count: int) -> Self:
         fields = [view.read(*window, appearance.channels) for window in contrast.fields(view, count)]
         appearance = appearance.fitted_to(fields, view.downsample_x)
-        found = [model.detect(padded(appearance.image(field), model.stride_px, appearance.blank)) for field in fields]
+        images = [padded(appearance.image(field), model.stride_px, appearance.blank) for field in fields]
+        found = [model.detect(image) for image in images]
         if not sum(map(len, found)):
             return cls(view.downsample_x, 0, 1)
         areas = np.concatenate([shapely.area(nuclei.outlines.to_shapely()) for nuclei in found])
         weights = np.concatenate([nuclei.confidence for nuclei in found]).astype(float) ** 4
+        if appearance.is_fluorescence:  # grains of noise are many, but faint
+            weights *= np.concatenate([_prominence(*each) for each in zip(images, found, strict=True)]) ** 3
         # The median by confident area, so that specks of chromatin do not outvote the nuclei that hold them.
         typical = np.quantile(areas, 0.5, weights=weights * np.sqrt(areas), method="inverted_cdf")
         covered = (areas * weights).sum() / sum(field[..., 0].size for field in fields)
         # From far enough away a few glands look like nuclei, so doubt small counts and coarse scales.
-        evidence = covered * len(areas) / (len(areas) + _CONVINCING_COUNT) / math.sqrt(view.downsample_x)
+        # Enlarged noise looks like nuclei too, so doubt enlarging even more.
+        doubt = max(math.sqrt(view.downsample_x), view.downsample_x**-1.5)
+        evidence = covered * len(areas) / (len(areas) + _CONVINCING_COUNT) / doubt
         return cls(view.downsample_x, float(evidence), math.sqrt(typical / model.card.nucleus_area_px))
 
 
@@ -79,13 +86,19 @@ def estimated_pixel_size_um(
     """Refine a trial's scale until the nuclei have the model's size. The result is no calibration."""
     downsample = trial.downsample
     for _ in range(2):
-        downsample = min(max(downsample * trial.size_ratio, 1 / 4), 16)
+        downsample = min(max(downsample * trial.size_ratio, _LEAST_DOWNSAMPLE), 16)
         trial = Trial.run(Resampled(slide, downsample, downsample), appearance, contrast, model, _FINAL_FIELDS)
         if abs(trial.size_ratio - 1) < 2 * _SNAP_TOLERANCE:
             break
     # In steps, so that the last digits of another processor's arithmetic do not move every outline.
-    steps = round(8 * math.log2(min(max(downsample * trial.size_ratio, 1 / 4), 16)))
+    steps = round(8 * math.log2(min(max(downsample * trial.size_ratio, _LEAST_DOWNSAMPLE), 16)))
     return model.pixel_size_um / 2 ** (steps / 8)
+
+
+def _prominence(image: Image, nuclei: Nuclei) -> np.ndarray:
+    """How far each centre is above the image's darker pixels, up to 1 for half of the whole range."""
+    x, y = nuclei.centres_px.astype(int).T
+    return ((image[y, x, 0] - np.quantile(image, 0.3)) / 128).clip(0.01, 1)
 
 
 def padded(image: np.ndarray, stride_px: int, blank: int) -> np.ndarray:

@@ -44,6 +44,11 @@ def is_brightfield(overview: NDArray[np.generic]) -> bool:
         return True
     # A frame full of heavy stain is dark, but not black, and it is most colourful where it is darkest.
     shown = lightest > 0.02
+    # However dark DAB is, it stays brown, and the gaps in it stay pale.
+    red, green, blue = np.moveaxis(brightness, 2, 0)
+    brown = (red > green) & (green >= blue) & (green > 0.35 * red)
+    if brown[shown].sum() > 0.8 * shown.sum() > 0.4 * shown.size and np.quantile(darkest, 0.99) > 0.25:
+        return True
     if shown.mean() < 0.5 or np.quantile(lightest[shown], 0.1) < 0.1:
         return False
     mean, saturation = mean[shown], 1 - darkest[shown] / lightest[shown]

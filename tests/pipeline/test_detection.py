@@ -153,6 +153,14 @@ def test_a_few_dim_nuclei_on_a_large_empty_field_are_found():
     assert_finds(qpcell.detect(image, pixel_size_um=0.5), centres + np.array([1100, 700]), 2)
 
 
+def test_grainy_noise_does_not_draw_the_estimated_scale_away_from_a_few_nuclei():
+    amount, centres = tissue.scattered_nuclei(200, 120, pixel_um=0.2)
+    grain = cv2.GaussianBlur(np.random.default_rng(0).normal(size=(512, 640)), None, 1.2)
+    image = 15 + 3 * grain / grain.std()
+    image[200:320, 300:500] += 30 * amount
+    assert_finds(qpcell.detect(image.clip(0).astype(np.uint8)), centres + np.array([300, 200]), 5)
+
+
 @pytest.mark.parametrize("names", [["CK", "DAPI", "Ki67"], ["a", "b", "c"]])
 def test_the_nuclear_channel_is_found_by_name_or_by_looking(tmp_path, names):
     nuclear, centres = tissue.fluorescence()

@@ -77,6 +77,7 @@ def in_blue(image):
         (lambda: tissue.brightfield()[0][..., 0], "he"),
         (lambda: tissue.brightfield(stain="hdab")[0], "hdab"),
         (lambda: tissue.brightfield(stain="haematoxylin")[0], "hdab"),
+        (lambda: (255 * (tissue.real_tissue()[:200, :200] / 255) ** 3.5).astype(np.uint8), "hdab"),
         (tissue.real_tissue, "hdab"),
         (lambda: tissue.fluorescence()[0], "fluorescence"),
         (lambda: tissue.fluorescence(spacing_um=9)[0], "fluorescence"),
