@@ -58,6 +58,7 @@ def test_the_wheel_is_pure_and_holds_the_models_and_scripts(wheel):
     assert names >= {
         "qpcell/models/brightfield.onnx",
         "qpcell/models/fluorescence.onnx",
+        "qpcell/models/mitoses/cascade.onnx",
         "qpcell_groovy/qpcell_import.groovy",
     }
     assert not any(name.startswith(("tests/", "benchmarks/")) for name in names)

@@ -77,7 +77,6 @@ def in_blue(image):
         (lambda: tissue.brightfield()[0][..., 0], "he"),
         (lambda: tissue.brightfield(stain="hdab")[0], "hdab"),
         (lambda: tissue.brightfield(stain="haematoxylin")[0], "hdab"),
-        (lambda: (255 * (tissue.real_tissue()[:200, :200] / 255) ** 3.5).astype(np.uint8), "hdab"),
         (tissue.real_tissue, "hdab"),
         (lambda: tissue.fluorescence()[0], "fluorescence"),
         (lambda: tissue.fluorescence(spacing_um=9)[0], "fluorescence"),
@@ -92,3 +91,10 @@ def test_fluorescence_on_a_coloured_haze_is_not_brightfield():
     image = np.full((100, 100, 3), (48, 26, 14), np.uint8)
     image[:15] = 85, 50, 100
     assert not is_brightfield(image)
+
+
+@pytest.mark.parametrize("name", ["502", "1029", "1590"])
+def test_a_frame_full_of_heavy_dab_is_brightfield(data, name):
+    with qpcell.open_slide(data / f"ihc/endonuke/images/{name}.jpg") as slide:
+        heavier = (255 * (slide.read(0, 0, 200, 200) / 255) ** 1.5).astype(np.uint8)
+    assert qpcell.detect(heavier, pixel_size_um=0.5, nuclei_only=True).provenance["settings"]["stain"] == "hdab"
