@@ -4,6 +4,7 @@ Run `python -m benchmarks.accuracy [--split val]`. Only `val` may guide a choice
 """
 
 import argparse
+import sys
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -13,6 +14,7 @@ import numpy as np
 import qpcell
 from benchmarks.harness import DATA, print_table
 from qpcell.evaluation.scores import Counts, OutlineCounts, score_outlines, score_points
+from qpcell.objects.geometry import Geometries
 from qpcell_export.public_data import image_path, read_sample, split_rows
 
 POINT_TOLERANCE_UM = 6
@@ -58,7 +60,11 @@ def score(name: str, split: str, model: str | None, fault: Fault | None = None) 
         slide, stated_um = image_path(DATA, name, row), pixel_um
         if fault:
             slide, stated_um = fault.change(truth.image, pixel_um), pixel_um * fault.pixel_size_factor
-        nuclei = qpcell.detect(slide, model=model, pixel_size_um=stated_um).table().nucleus
+        try:
+            nuclei = qpcell.detect(slide, model=model, pixel_size_um=stated_um).table().nucleus
+        except qpcell.InputError as error:
+            print(f"{row['name']} counts as no nuclei: {error}", file=sys.stderr)
+            nuclei = Geometries.missing(0)
         if truth.labels is None:
             scores.append(score_points(nuclei.centroids(), truth.points_xy, POINT_TOLERANCE_UM / pixel_um))
         else:

@@ -17,9 +17,6 @@ def rebuild_model(
     data: Annotated[Path, typer.Option(envvar="QPCELL_DATA", help="The folder of public data.")],
     output: Annotated[Path | None, typer.Option("-o", "--output", help="Default: MODEL.onnx in --work.")] = None,
     work: Annotated[Path, typer.Option(help="For checkpoints and teachers.")] = Path("build/models"),
-    prototypes: Annotated[
-        Path | None, typer.Option(help="The folder of the prototype's weights. Without it, train from scratch.")
-    ] = None,
     effort: Annotated[float, typer.Option(min=0, help="Multiplies the number of steps.")] = 1.0,
     seed: Annotated[int, typer.Option(min=0, max=2**31)] = 0,
 ) -> None:
@@ -28,20 +25,16 @@ def rebuild_model(
         import torch
 
         from qpcell_export.rebuild import rebuild
-        from qpcell_export.recipes import RECIPES, Recipe, from_scratch
+        from qpcell_export.recipes import RECIPES, Recipe
 
     def adjusted(recipe: Recipe) -> Recipe:
         schedule = replace(recipe.schedule, steps=max(round(recipe.schedule.steps * effort), 1), seed=seed)
-        stop_step = recipe.stop_step and round(recipe.stop_step * effort)
-        return replace(
-            recipe, schedule=schedule, stop_step=stop_step, teacher=recipe.teacher and adjusted(recipe.teacher)
-        )
+        return replace(recipe, schedule=schedule, teacher=recipe.teacher and adjusted(recipe.teacher))
 
     if model not in RECIPES:
         raise UsageError(f'There is no recipe "{model}". Choose from: {", ".join(RECIPES)}.')
     output = output or work / f"{model}.onnx"
-    recipe = RECIPES[model] if prototypes else from_scratch(RECIPES[model])
-    rebuild(adjusted(recipe), data, output, work, prototypes or Path(), "cuda" if torch.cuda.is_available() else "cpu")
+    rebuild(adjusted(RECIPES[model]), data, output, work, "cuda" if torch.cuda.is_available() else "cpu")
     typer.echo(output)
 
 

@@ -15,7 +15,6 @@ from qpcell_export import imagenet
 from qpcell_export.feed import Feed, sets_used
 from qpcell_export.network import NucleusNet
 from qpcell_export.onnx_file import load_network, save_network
-from qpcell_export.prototype import load_prototype
 from qpcell_export.public_data import CREDITS, PIXEL_SIZE_UM, training_samples
 from qpcell_export.recipes import Recipe
 from qpcell_export.samples import Sample
@@ -26,22 +25,19 @@ Reader = Callable[[str], list[Sample]]
 _log = logging.getLogger(__name__)
 
 
-def rebuild(
-    recipe: Recipe, data: Path, output: Path, work: Path, prototypes: Path = Path(), device: str = "cpu"
-) -> None:
+def rebuild(recipe: Recipe, data: Path, output: Path, work: Path, device: str = "cpu") -> None:
     """Train the recipe's teacher and then its model. Checkpoints in `work` let a stopped run go on."""
     check_destination(output, [data])
-    _build(recipe, functools.cache(functools.partial(training_samples, data)), output, work, prototypes, device)
+    _build(recipe, functools.cache(functools.partial(training_samples, data)), output, work, device)
 
 
 def card_of(recipe: Recipe) -> Card:
     ancestor = imagenet.REPOSITORY if recipe.from_imagenet else "none"
     training: dict[str, str | int | float] = {
-        "ancestor": f"the prototype's {recipe.prototype}" if recipe.prototype else ancestor,
-        "trained": "heads" if recipe.heads_only else "all layers",
+        "ancestor": ancestor,
         "arithmetic": "int8" if recipe.quantised else "float32",
         "seed": recipe.schedule.seed,
-        "steps": recipe.stop_step or recipe.schedule.steps,
+        "steps": recipe.schedule.steps,
         "batch": recipe.batch,
         "crop_px": recipe.crop_px,
         "learning_rate": recipe.schedule.learning_rate,
@@ -75,14 +71,14 @@ def write_model(network: NucleusNet, recipe: Recipe, feed: Feed, output: Path) -
     save_network(network, card_of(recipe), output, np.vstack(list(example[:8])), plain if recipe.quantised else None)
 
 
-def _build(recipe: Recipe, read: Reader, output: Path, work: Path, prototypes: Path, device: str) -> None:
+def _build(recipe: Recipe, read: Reader, output: Path, work: Path, device: str) -> None:
     teacher = None
     if recipe.teacher:
         taught = work / f"{_key(recipe.teacher)}.onnx"
         if not taught.exists():
-            _build(recipe.teacher, read, taught, work, prototypes, device)
+            _build(recipe.teacher, read, taught, work, device)
         teacher = _placed(load_network(taught)[0], device)
-    network, feed = _placed(_untrained(recipe, prototypes), device), Feed(recipe, read).to(device)
+    network, feed = _placed(_untrained(recipe), device), Feed(recipe, read).to(device)
     torch.backends.cudnn.benchmark = True
     run = train(
         network,
@@ -92,25 +88,16 @@ def _build(recipe: Recipe, read: Reader, output: Path, work: Path, prototypes: P
         report_every=100,
         record=True,
     )
-    last = recipe.stop_step or recipe.schedule.steps
     for progress in run:
-        _log.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, last, progress.loss)
-        if progress.step >= last:
-            break
+        _log.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, recipe.schedule.steps, progress.loss)
     write_model(progress.average, recipe, feed, output)
 
 
-def _untrained(recipe: Recipe, prototypes: Path) -> NucleusNet:
+def _untrained(recipe: Recipe) -> NucleusNet:
     torch.manual_seed(recipe.schedule.seed)
     network = NucleusNet(recipe.shape, recipe.channels)
-    if recipe.prototype:
-        load_prototype(network, prototypes / f"{recipe.prototype}.safetensors")
     if recipe.from_imagenet:
         imagenet.load_encoder(network, imagenet.download())
-    if recipe.heads_only:
-        network = network.fused()
-        for part in (network.down, network.narrow, network.up):
-            part.requires_grad_(False)
     return network
 
 

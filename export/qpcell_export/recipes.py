@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from qpcell_export.network import Shape
 from qpcell_export.training import Schedule
@@ -16,31 +16,24 @@ class Recipe:
     shares: dict[str, float]
     """Of the crops, by public set or by kind of drawn image: `empty`, `distant` or `crowded`."""
     schedule: Schedule
-    stop_step: int | None = None
-    """Take the averaged weights here, before the schedule ends."""
-    batch: int = 8
+    batch: int = 64
     crop_px: int = 128
     scaling: float = 1.4
     redrawn: float = 0.3
-    prototype: str | None = None
-    """Start from the prototype's weights of this name."""
-    heads_only: bool = False
-    """Leave the U-Net as it starts."""
     from_imagenet: bool = False
     """Start the encoder from ResNet-34."""
     teacher: Recipe | None = None
     teacher_share: float = 0.5
     quantised: bool = False
     description: str = ""
-    threshold: float = 0.4
-    halo_px: int = 48
+    threshold: float = 0.45
+    halo_px: int = 66
     nucleus_area_px: float = 110
 
 
-_WINDOWS = (5, 2), (3, 2)
-SMALL = Shape((16, 32, 64, 96), ("c", "r", "r", "c"), ("c", "c", "c"), _WINDOWS, 128)
-LARGE = Shape((64, 96, 160, 256), ("r", "r", "rr", "rr"), ("r", "r", "c"), _WINDOWS, 256)
-RESNET = Shape((64, 128, 256), ("rrr", "drrr", "drrrrr"), ("c", "r"), _WINDOWS, 384, stem_px=7)
+SMALL = Shape((16, 32, 64, 96), ("", "r", "r", "c"), ("", "c", "c"), ((5, 2), (3, 2)), 160)
+LARGE = Shape((32, 64, 128, 160), ("c", "rr", "rr", "r"), ("c", "r", "c"), ((7, 2), (3, 2)), 384)
+RESNET = Shape((64, 128, 256), ("rrr", "drrr", "drrrrr"), ("c", "r"), ((5, 2), (3, 2)), 384, stem_px=7)
 
 _LABELLED = {"he/nuinsseg": 0.42, "he/tnbc": 0.26, "he/dsb2018": 0.09, "ihc/endonuke": 0.15, "ihc/deepliif": 0.01}
 _NO_CELLS = {"empty": 0.05, "distant": 0.01}
@@ -56,6 +49,24 @@ _NUCLEAR = {
     "empty": 0.06,
 }
 
+_BRIGHTFIELD_TEACHER = Recipe(
+    name="brightfield-teacher",
+    channels=3,
+    shape=RESNET,
+    shares=_LABELLED | _NO_CELLS,
+    schedule=Schedule(1500, 1e-3),
+    from_imagenet=True,
+)
+_FLUORESCENCE_TEACHER = Recipe(
+    name="fluorescence-teacher",
+    channels=1,
+    shape=RESNET,
+    shares=_NUCLEAR,
+    schedule=Schedule(1533, 1e-3),
+    scaling=1.5,
+    from_imagenet=True,
+)
+
 RECIPES = {
     recipe.name: recipe
     for recipe in (
@@ -64,55 +75,31 @@ RECIPES = {
             description="The default for H&E, immunohistochemistry and the counterstain of in situ hybridisation.",
             channels=3,
             shape=SMALL,
-            prototype="brightfield-small",
-            shares=_LABELLED | _NO_CELLS | {"mitosis/ami_br": 0.1},
-            schedule=Schedule(8000, 6e-4),
-            stop_step=2100,
+            shares=_LABELLED | _NO_CELLS | _UNLABELLED,
+            schedule=Schedule(1689, 4e-3),
+            teacher=_BRIGHTFIELD_TEACHER,
             quantised=True,
-            halo_px=66,
-            threshold=0.45,
         ),
         Recipe(
             name="brightfield-accurate",
-            description="A larger network for the same stains: more accurate, and much slower.",
+            description="A larger network for the same stains: more accurate, and slower.",
             channels=3,
             shape=LARGE,
-            prototype="brightfield-large",
-            heads_only=True,
-            shares=_LABELLED | _NO_CELLS | {"mitosis/ami_br": 0.1},
-            schedule=Schedule(700, 1e-3),
-            stop_step=500,
-            threshold=0.55,
-            halo_px=64,
+            shares=_LABELLED | _NO_CELLS | _UNLABELLED,
+            schedule=Schedule(1689, 4e-3),
+            teacher=_BRIGHTFIELD_TEACHER,
         ),
         Recipe(
             name="fluorescence",
             description="The default for one nuclear channel, such as DAPI or Hoechst, in tissue or in culture.",
             channels=1,
             shape=SMALL,
-            prototype="fluorescence-small",
             shares=_NUCLEAR,
-            schedule=Schedule(5000, 6e-4),
-            stop_step=1100,
+            schedule=Schedule(3000, 4e-3),
             scaling=1.5,
+            teacher=_FLUORESCENCE_TEACHER,
             threshold=0.5,
             nucleus_area_px=170,
         ),
     )
 }
-
-
-def from_scratch(recipe: Recipe) -> Recipe:
-    """Return a recipe for the same network that needs no prototype: it learns from a ResNet teacher. For a GPU."""
-    labelled = {name: share for name, share in recipe.shares.items() if name not in _UNLABELLED}
-    afresh = replace(recipe, prototype=None, heads_only=False, stop_step=None, batch=64, shares=labelled)
-    teacher = replace(
-        afresh,
-        name=f"{'brightfield' if recipe.channels == 3 else 'fluorescence'}-teacher",
-        shape=RESNET,
-        schedule=Schedule(4000, 1e-3),
-        from_imagenet=True,
-        quantised=False,
-    )
-    shares = labelled | _UNLABELLED if recipe.channels == 3 else labelled
-    return replace(afresh, shares=shares, schedule=Schedule(30_000, 4e-3), teacher=teacher)
