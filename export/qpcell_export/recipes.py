@@ -88,6 +88,7 @@ RECIPES = {
             shares=_LABELLED | _NO_CELLS | _UNLABELLED,
             schedule=Schedule(1689, 4e-3),
             teacher=_BRIGHTFIELD_TEACHER,
+            halo_px=82,
         ),
         Recipe(
             name="fluorescence",

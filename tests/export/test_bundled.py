@@ -46,4 +46,4 @@ def test_a_nucleus_with_its_halo_is_the_same_as_in_a_larger_window(model):
     part = model.detect(image[start:]).outlines
     whole, part = whole[whole.bounds()[:, 1] > start + halo], part[part.bounds()[:, 1] > halo]
     assert len(whole) > 10
-    np.testing.assert_allclose(part.xy + (0, start), whole.xy, atol=0.5)
+    np.testing.assert_allclose(np.add(part.xy, [0, start]), whole.xy, atol=0.5)
