@@ -107,7 +107,7 @@ class Her2(Assay):
         faults = {
             "The nuclear stain is too weak to outline nuclei.": counter.nuclear_contrast <= least,
             "The signals are out of focus.": (
-                min(widths_um) > _WIDEST_SIGNAL_UM and counter.nuclear_edge_um > _SHARP_EDGE_UM
+                max(widths_um) > _WIDEST_SIGNAL_UM and counter.nuclear_edge_um > _SHARP_EDGE_UM
             ),
         } | {
             f"No single {name} signals stand out from the noise.": not dot.height

@@ -102,17 +102,20 @@ class Counter:
         table, shapes, codes = around[owned], every[owned], codes[owned]
 
         clear, found = np.full(len(table), np.nan), [np.empty((0, 8))]
+        edges = shapes.copy()
         for row in np.flatnonzero(codes == nuclei.FIT):
             patch = self.primaries.patch(view.slide, shapes[row], self.pixel_size_um)
             clear[row] = nuclei.edge_of(shapes[row], patch)[1]
             if clear[row] < nuclei.LEAST_CLEAR_SHARE:
                 codes[row] = nuclei.UNCLEAR
                 continue
+            if self.primaries.white is None:  # in brightfield, the signals themselves blur the stain's edge
+                edges[row] = shapes[row].buffer(-nuclei.overshoot_um(shapes[row], patch) / self.pixel_size_um)
             for probe, signals in enumerate(self._signals(self.primaries.probes_in(patch), patch.inside)):
                 signals[:, :2] += patch.corner
                 found.append(np.column_stack([signals, np.tile([probe, row], (len(signals), 1))]))
         signals = np.vstack(found)
-        signals = signals[self._belongs(signals, shapes[signals[:, -1].astype(int)], every)]
+        signals = signals[self._belongs(signals, edges[signals[:, -1].astype(int)], every)]
         probes, owners = signals[:, -2:].astype(int).T
 
         counts = tally(len(table), owners, probes, signals[:, COPIES])

@@ -34,6 +34,8 @@ _LEAST_SOLIDITY = 0.96
 _MOST_OVERLAP = 0.05
 _EDGE_UM = 0.6
 _TUMOUR_AREA_UM2 = 50.0
+_STEP_UM = 0.25
+_PROFILE_UM = _STEP_UM * np.arange(-5, 6)
 
 
 def by_shape(
@@ -75,10 +77,20 @@ def edge_of(outline: shapely.Polygon, patch: Patch) -> tuple[float, float]:
 
 def edge_width_um(outline: shapely.Polygon, patch: Patch) -> float:
     """Return the fall of the stain across the outline over its steepest slope. Averaging the rays takes out noise."""
-    step_um = 0.25
-    profile = _across(outline, patch, patch.density[..., 0].copy(), step_um * np.arange(-5, 6)).mean(axis=1)
+    profile = _profile(outline, patch)
     steepest = -np.diff(profile).min()
-    return float(step_um * np.ptp(profile) / steepest) if steepest > 0 else np.inf
+    return float(_STEP_UM * np.ptp(profile) / steepest) if steepest > 0 else np.inf
+
+
+def overshoot_um(outline: shapely.Polygon, patch: Patch) -> float:
+    """Return how far the outline lies outside the stain's edge, as a detector at a coarser scale may put it."""
+    falls = np.maximum(-np.diff(_profile(outline, patch)), 0) ** 2
+    edge_um = falls @ (_PROFILE_UM[1:] - _STEP_UM / 2) / max(falls.sum(), 1e-30)
+    return float(np.clip(-edge_um, 0, _EDGE_UM))
+
+
+def _profile(outline: shapely.Polygon, patch: Patch) -> np.ndarray:
+    return _across(outline, patch, patch.density[..., 0].copy(), _PROFILE_UM).mean(axis=1)
 
 
 def _across(outline: shapely.Polygon, patch: Patch, plane: np.ndarray, outwards_um: np.ndarray) -> np.ndarray:

@@ -62,9 +62,11 @@ class Histogram:
         near = [logs[np.abs(logs - np.log(peak)) < 0.15] for peak in peaks]
         tallest = int(np.argmax([len(each) for each in near]))
         least_g2 = min(_G2_RATIOS[0], 2 * (1 - 2.5 * near[tallest].std()))  # the top of a wide peak is ill-defined
+        middle = {peak: np.exp(np.median(each)) for peak, each in zip(peaks, near, strict=True)}
         peaks = [peak for peak in peaks if peak > _FRAGMENT_RATIO * peaks[tallest]]
         doubles = [min(peaks, key=lambda other: abs(other / peak - 2)) for peak in peaks]
-        g2_of = {a: b for a, b in zip(peaks, doubles, strict=True) if least_g2 <= b / a <= _G2_RATIOS[1]}
+        pairs = zip(peaks, doubles, strict=True)
+        g2_of = {a: b for a, b in pairs if least_g2 <= middle[b] / middle[a] <= _G2_RATIOS[1]}
         promoted: set[float] = set()
         dropped: set[float] = set()
         while stems := _stemlines([peak for peak in peaks if peak not in dropped], g2_of, promoted):
@@ -154,7 +156,7 @@ def _fit(counts: NDArray[np.int64], edges: Floats, stems: list[float], g2_of: di
 
     ratios = [g2_of.get(stem, 2 * stem) / stem for stem in stems]
     start = np.array([(1, 0.04, ratio) for ratio in ratios]).ravel()
-    bounds = [each for ratio in ratios for each in [(0.95, 1.05), (0.004, 0.2), (0.96 * ratio, 1.04 * ratio)]]
+    bounds = [each for ratio in ratios for each in [(0.92, 1.08), (0.004, 0.2), (0.96 * ratio, 1.04 * ratio)]]
     shapes = minimize(lambda each: solved(each)[0], start, method="SLSQP", bounds=bounds, options={"ftol": 1e-7}).x
     shares = solved(shapes)[1][:-2].reshape(-1, 3).tolist()
     return [
