@@ -26,7 +26,7 @@ class Recipe:
     teacher_share: float = 0.5
     quantised: bool = False
     description: str = ""
-    threshold: float = 0.45
+    threshold: float = 0.5
     halo_px: int = 66
     nucleus_area_px: float = 110
 
@@ -46,7 +46,7 @@ _NUCLEAR = {
     "he/tnbc": 0.08,
     "he/dsb2018": 0.02,
     "ihc/endonuke": 0.08,
-    "empty": 0.06,
+    "empty": 0.1,
 }
 
 _BRIGHTFIELD_TEACHER = Recipe(
@@ -54,7 +54,7 @@ _BRIGHTFIELD_TEACHER = Recipe(
     channels=3,
     shape=RESNET,
     shares=_LABELLED | _NO_CELLS,
-    schedule=Schedule(1500, 1e-3),
+    schedule=Schedule(2000, 1e-3),
     from_imagenet=True,
 )
 _FLUORESCENCE_TEACHER = Recipe(
@@ -62,7 +62,7 @@ _FLUORESCENCE_TEACHER = Recipe(
     channels=1,
     shape=RESNET,
     shares=_NUCLEAR,
-    schedule=Schedule(1533, 1e-3),
+    schedule=Schedule(2000, 1e-3),
     scaling=1.5,
     from_imagenet=True,
 )
@@ -76,8 +76,9 @@ RECIPES = {
             channels=3,
             shape=SMALL,
             shares=_LABELLED | _NO_CELLS | _UNLABELLED,
-            schedule=Schedule(1689, 4e-3),
+            schedule=Schedule(16_450, 3e-3),
             teacher=_BRIGHTFIELD_TEACHER,
+            teacher_share=0.7,
             quantised=True,
         ),
         Recipe(
@@ -86,8 +87,9 @@ RECIPES = {
             channels=3,
             shape=LARGE,
             shares=_LABELLED | _NO_CELLS | _UNLABELLED,
-            schedule=Schedule(1689, 4e-3),
+            schedule=Schedule(16_450, 3e-3),
             teacher=_BRIGHTFIELD_TEACHER,
+            teacher_share=0.7,
             halo_px=82,
         ),
         Recipe(
@@ -96,10 +98,9 @@ RECIPES = {
             channels=1,
             shape=SMALL,
             shares=_NUCLEAR,
-            schedule=Schedule(3000, 4e-3),
+            schedule=Schedule(16_000, 3e-3),
             scaling=1.5,
             teacher=_FLUORESCENCE_TEACHER,
-            threshold=0.5,
             nucleus_area_px=170,
         ),
     )

@@ -19,13 +19,17 @@ def empty_field(channels: int, rng: Generator) -> Sample:
     """Draw pure noise of any strength and grain, or glass with dust, ink, flakes, pen marks and black borders."""
     shape = _SIDE_PX, _SIDE_PX, channels
     if rng.random() < 0.5:
-        level = rng.uniform(0, 255) + rng.normal(0, rng.choice([0, 20]), channels)
+        level = rng.uniform(0, rng.choice([120, 255]) if channels == 1 else 255)
+        level = level + rng.normal(0, rng.choice([0, 20]), channels)
         grain = max(1, np.exp(rng.uniform(-1, 1.2)))
         side = round(_SIDE_PX / grain)
         noise = rng.choice(np.array([rng.normal, rng.uniform, rng.exponential]))(size=(side, side, channels))
         noise = noise[..., : rng.choice([1, channels])]
         noise = cv2.resize(noise, shape[:2], interpolation=cv2.INTER_LINEAR).reshape(*shape[:2], -1)
-        image = level + (noise - noise.mean()) / noise.std() * np.exp(rng.uniform(0, 4.6))
+        if rng.random() < 0.5:
+            # The search for an unknown scale enlarges camera noise into blobs the size of nuclei.
+            noise = ndimage.gaussian_filter(noise, rng.uniform(0.5, 5 if channels == 1 else 2.5), axes=(0, 1))
+        image = level + (noise - noise.mean()) / noise.std() * np.exp(rng.uniform(0, 4.6)) ** 0.5 * rng.uniform(1, 10)
     else:
         level = rng.uniform(195, 255) + rng.normal(0, 4, 3) if channels == 3 else rng.uniform(0, 60, 1)
         image = _soiled(np.full(shape, level, np.float32), rng) + rng.normal(0, rng.uniform(0, 4), shape)
@@ -54,7 +58,7 @@ def _soiled(image: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
         rough = sum(ndimage.gaussian_filter(rng.normal(size=pen.shape), px) * px**1.5 for px in (0.8, 2, 5, 12))
         rough = (rough - np.mean(rough)) / np.std(rough) - rng.uniform(0.3, 2)
         cover = rough * rng.uniform(1, 6) if rng.random() < 0.7 else 1 - np.abs(rough) * rng.uniform(3, 8)
-        paint(np.clip(cover, 0, 1) * rng.uniform(0.5, 1), rng.normal(rng.choice(_DEBRIS_RGB), 12, 3), 0.6)
+        paint(np.clip(cover, 0, 1) * rng.uniform(0.5, 1), rng.choice(_DEBRIS_RGB) + rng.normal(0, 12, 3), 0.6)
     if rng.random() < 0.5:
         cv2.line(pen, place(), place(), 1, int(rng.integers(50, 160)))
         grain = ndimage.gaussian_filter(rng.normal(size=pen.shape), rng.uniform(0.5, 3))
