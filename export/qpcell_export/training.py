@@ -94,7 +94,8 @@ def train(
             new_share.fill_(10 / (step + 10))
             loss += take_step()
             step += 1
-        progress = Progress(step, done(), loss.item() / max(step - first, 1), average)
+        mean_loss = loss.item() / max(step - first, 1)  # waits for the device, so it comes before the clock is read
+        progress = Progress(step, done(), mean_loss, average)
         if checkpoint and (progress.done == 1 or time.monotonic() - saved_at > _CHECKPOINT_EVERY_S):
             saved_at = time.monotonic()
             state = {name: part.state_dict() for name, part in parts.items()}
