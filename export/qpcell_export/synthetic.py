@@ -58,7 +58,9 @@ def _soiled(image: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
         rough = sum(ndimage.gaussian_filter(rng.normal(size=pen.shape), px) * px**1.5 for px in (0.8, 2, 5, 12))
         rough = (rough - np.mean(rough)) / np.std(rough) - rng.uniform(0.3, 2)
         cover = rough * rng.uniform(1, 6) if rng.random() < 0.7 else 1 - np.abs(rough) * rng.uniform(3, 8)
-        paint(np.clip(cover, 0, 1) * rng.uniform(0.5, 1), np.add(rng.choice(_DEBRIS_RGB), rng.normal(0, 12, 3)), 0.6)
+        paint(
+            np.clip(cover, 0, 1) * rng.uniform(0.5, 1), np.asarray(rng.choice(_DEBRIS_RGB) + rng.normal(0, 12, 3)), 0.6
+        )
     if rng.random() < 0.5:
         cv2.line(pen, place(), place(), 1, int(rng.integers(50, 160)))
         grain = ndimage.gaussian_filter(rng.normal(size=pen.shape), rng.uniform(0.5, 3))
