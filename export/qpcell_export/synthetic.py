@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 from numpy.random import Generator
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import ndimage
 
 from qpcell_export.samples import Sample
@@ -41,8 +41,8 @@ def _soiled(image: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
     def place() -> list[int]:
         return rng.integers(0, _SIDE_PX, 2).tolist()
 
-    def paint(cover: NDArray[np.float32], colour: NDArray, blur_px: float) -> None:
-        image[:] += ndimage.gaussian_filter(cover, blur_px)[..., None] * (colour - image)
+    def paint(cover: NDArray[np.float32], colour: ArrayLike, blur_px: float) -> None:
+        image[:] += ndimage.gaussian_filter(cover, blur_px)[..., None] * (np.asarray(colour) - image)
 
     channels = image.shape[2]
     dirt = np.full(channels, rng.uniform(0, 110) if channels == 3 else rng.uniform(60, 255))
@@ -58,9 +58,8 @@ def _soiled(image: NDArray[np.float32], rng: Generator) -> NDArray[np.float32]:
         rough = sum(ndimage.gaussian_filter(rng.normal(size=pen.shape), px) * px**1.5 for px in (0.8, 2, 5, 12))
         rough = (rough - np.mean(rough)) / np.std(rough) - rng.uniform(0.3, 2)
         cover = rough * rng.uniform(1, 6) if rng.random() < 0.7 else 1 - np.abs(rough) * rng.uniform(3, 8)
-        paint(
-            np.clip(cover, 0, 1) * rng.uniform(0.5, 1), np.asarray(rng.choice(_DEBRIS_RGB) + rng.normal(0, 12, 3)), 0.6
-        )
+        colour = _DEBRIS_RGB[rng.integers(len(_DEBRIS_RGB))] + rng.normal(0, 12, 3)
+        paint(np.clip(cover, 0, 1) * rng.uniform(0.5, 1), colour, 0.6)
     if rng.random() < 0.5:
         cv2.line(pen, place(), place(), 1, int(rng.integers(50, 160)))
         grain = ndimage.gaussian_filter(rng.normal(size=pen.shape), rng.uniform(0.5, 3))
