@@ -74,7 +74,11 @@ def test_detects_in_the_selected_annotation(run_script, slide, project, expected
     assert "Exporting the pixels" not in result.stages
 
 
-def test_scores_an_image_that_only_qupath_can_read_and_then_the_corrections(run_script, slide, project, expected):
+def test_scores_an_image_that_only_qupath_can_read_and_then_the_corrections(run_script, slide, project):
+    # The assay strengthens a pale counterstain, so its cells are not those of detect.
+    direct = qpcell.ihc(slide, marker="ki67", pixel_size_um=0.5, regions=AREA, stain_vectors=json.dumps(STAINS))
+    bounds = direct.objects.table().nucleus.bounds()
+    expected = (bounds[:, :2] + bounds[:, 2:]) / 2
     region = feature("region", AREA, z=1)
     opened = shown(slide.with_suffix(".vsi"), slide, planes=2, stains=json.dumps(STAINS))
     settings = {"on": opened, "selected": [region["id"]], "project": project}
