@@ -20,9 +20,10 @@ from qpcell.destination import written_whole
 from qpcell.errors import InputError
 from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
+from qpcell.objects.folders import file_for
 from qpcell.objects.formats.registry import suffix_of, writer_for
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.objects.regions import Regions, file_named, is_folder_of_objects
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.options import Options, PathLike, Settings, several
 from qpcell.pipeline.run import Run, TileTask
@@ -141,9 +142,7 @@ def run_assay(
 
 def _corrections(assay: Assay, source: ObjectSource, run: Run, warnings: list[str]) -> Corrections:
     """Without regions, the file's own annotations serve, provided that this loses none of its detections."""
-    if isinstance(source, str | Path) and is_folder_of_objects(Path(source)):
-        source = file_named(Path(source), run.slide.name)
-    objects = read_objects(source, slide=run.slide)
+    objects = read_objects(file_for(source, run.slide.name, run.slide.path), slide=run.slide)
     run.inputs += objects.sources
     name = objects.sources[-1].name if objects.sources else "The objects"
     facts, size = objects.provenance.get("slide", {}), (run.slide.width, run.slide.height)

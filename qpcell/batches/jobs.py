@@ -16,7 +16,7 @@ from qpcell.batches.commands import option_types, takes
 from qpcell.detectors.catalogue import MODELS_FOLDER, load_model, parse_model
 from qpcell.errors import InputError, QpcellError, UsageError
 from qpcell.objects.collection import Objects
-from qpcell.objects.regions import file_named, is_folder_of_objects
+from qpcell.objects.folders import file_for, is_folder_of_objects
 from qpcell.pipeline.ids import run_key
 from qpcell.pipeline.options import NOT_IN_FILE_NAMES, Options, Settings
 from qpcell.pipeline.stamps import slide_stamp, stamp
@@ -87,8 +87,7 @@ class Job:
             if takes(self.types[option], Slide) and not is_url(value):
                 return slide_stamp(Path(value))
             if takes(self.types[option], Objects):
-                path = Path(value)
-                return stamp(files_of(file_named(path, self.name) if is_folder_of_objects(path) else path))
+                return stamp(files_of(file_for(Path(value), self.name, Path(self.slide))))
         files = [Path(text) for text in filter(os.path.isfile, texts)]
         networks = [path for path in files if path.suffix.lower() == ".onnx"]
         files += [beside for path in networks for beside in (path.with_suffix(".json"), Path(f"{path}.data"))]

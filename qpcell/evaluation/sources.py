@@ -17,13 +17,15 @@ import numpy as np
 from qpcell.errors import InputError, UsageError
 from qpcell.evaluation.marks import Marks
 from qpcell.objects.collection import Objects
+from qpcell.objects.folders import is_folder_of_objects, objects_name
 from qpcell.objects.formats.spreadsheet import Sheet, column_key
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import placed, read_as_saved
-from qpcell.objects.regions import Regions, is_folder_of_objects, objects_name
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable
+from qpcell.slides.folders import find_slides
 from qpcell.slides.locations import Location, file_name, slide_name
-from qpcell.slides.opening import find_slides, open_slide
+from qpcell.slides.opening import open_slide
 from qpcell.slides.slide import Slide
 
 logger = logging.getLogger(__name__)

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from qpcell.destination import written_whole
 from qpcell.extras import needs_extra
+from qpcell.objects.folders import objects_name
 from qpcell.objects.formats.registry import writer_for
 from qpcell.objects.outputs import check_output
 from qpcell.objects.table import ObjectTable
@@ -79,8 +80,6 @@ class Objects:
     @property
     def slide_name(self) -> str | None:
         """The slide that the provenance names, or else the name of the file that the objects came from."""
-        from qpcell.objects.regions import objects_name
-
         if name := self.provenance.get("slide", {}).get("name"):
             return str(name)
         return objects_name(self.sources[0]) if self.sources else None

@@ -26,12 +26,12 @@ def check_output(
     remedy = "Move it, choose another output, or give --overwrite."
     if not is_untouched(path) or (is_edited(path) and not or_derived):
         raise OutputError(f"{path} exists, and qpcell did not write it, or it was edited or copied since. {remedy}")
-    if command and _is_geojson(path) and (maker := command_behind(path)) not in (command, None):
+    if command and is_geojson(path) and (maker := command_behind(path)) not in (command, None):
         raise OutputError(f"{path} is a result of 'qpcell {maker}'. {remedy}")
 
 
 def is_edited(path: Path) -> bool:
-    return not is_untouched(path) or (_is_geojson(path) and command_behind(path) is None)
+    return not is_untouched(path) or (is_geojson(path) and command_behind(path) is None)
 
 
 def command_behind(path: Path) -> str | None:
@@ -44,5 +44,5 @@ def command_behind(path: Path) -> str | None:
     return found[1].decode() if found and b'"steps":[{"operation"' not in found[0] else None
 
 
-def _is_geojson(path: Path) -> bool:
+def is_geojson(path: Path) -> bool:
     return path.name.lower().endswith((".geojson", ".geojson.gz"))

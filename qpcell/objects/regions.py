@@ -1,7 +1,6 @@
 """Regions: the annotations that say where to work."""
 
 import hashlib
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,11 +13,9 @@ from numpy.typing import NDArray
 
 from qpcell.errors import InputError
 from qpcell.objects.classification import UNCLASSIFIED
-from qpcell.objects.formats.registry import READABLE_SUFFIXES
+from qpcell.objects.folders import file_for
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, ObjectType
-from qpcell.slides.folders import is_zarr
-from qpcell.slides.locations import slide_name
 from qpcell.slides.slide import Slide
 
 IGNORED_CLASS = "Ignore*"
@@ -51,8 +48,8 @@ class Regions:
         QuPath's class `Ignore*` is left out unless `classes` names it. With a slide, a folder stands for its file of
         that slide's name, only the slide's plane counts, and a region that misses the slide is an error.
         """
-        if slide is not None and isinstance(source, str | os.PathLike) and is_folder_of_objects(Path(source)):
-            source = file_named(Path(source), slide.name)
+        if slide is not None:
+            source = file_for(source, slide.name, slide.path)
         objects = read_objects(source, slide=slide)
         name = objects.sources[-1].name if objects.sources else "The regions"
         table = ObjectTable.concat(batch[_drawn(batch)] for batch in objects.batches())
@@ -136,27 +133,6 @@ class Regions:
                 f'"{self.names[row]}" in {name} lies at x {left:.0f}, y {top:.0f}, off the slide of '
                 f"{slide.width} × {slide.height} px. Use the regions that were drawn on {slide.name}."
             )
-
-
-def is_folder_of_objects(path: Path) -> bool:
-    """A Zarr store of labels is a folder too, but it is one file's worth."""
-    return path.is_dir() and not path.name.lower().endswith(READABLE_SUFFIXES) and not is_zarr(path)
-
-
-def file_named(folder: Path, name: str) -> Path:
-    """Return the folder's object file for a slide: `NAME.geojson`, or `NAME.svs.geojson` as QuPath names it."""
-    found = [path for path in sorted(folder.iterdir()) if (objects_name(path) or "").casefold() == name.casefold()]
-    if len(found) > 1:
-        raise InputError(f"{found[0].name} and {found[1].name} in {folder} both belong to {name}. Keep one of them.")
-    if not found:
-        raise InputError(f"{folder} has no file for {name}. Add {name}.geojson to it.")
-    return found[0]
-
-
-def objects_name(path: Path) -> str | None:
-    """Return the name of the slide that an object file belongs to, or None if it is no object file."""
-    suffix = max((each for each in READABLE_SUFFIXES if path.name.lower().endswith(each)), key=len, default=None)
-    return suffix and slide_name(path.name[: -len(suffix)])
 
 
 def _areas(table: ObjectTable) -> NDArray[np.bool_]:

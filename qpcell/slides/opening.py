@@ -11,15 +11,13 @@ import numpy as np
 
 from qpcell.errors import InputError, MissingExtraError, OutputError, UsageError
 from qpcell.slides.calibration import PixelSize, given_pixel_size
-from qpcell.slides.folders import ZARR_MARKERS, dicom_files, find_slides, is_zarr, mirax_file
+from qpcell.slides.folders import ZARR_MARKERS, dicom_files, is_zarr, mirax_file
 from qpcell.slides.formats import FORMATS, HEAD_BYTES
 from qpcell.slides.locations import Location, explain, file_name, is_url, slide_name
 from qpcell.slides.reader import NOT_TISSUE, Reader, Selection
 from qpcell.slides.readers.array import ArrayReader
 from qpcell.slides.slide import Slide
 from qpcell.stalls import reading
-
-__all__ = ["SlideSource", "find_slides", "info", "open_slide", "slide_name"]
 
 SlideSource = Location | np.ndarray | Slide
 

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 
 from qpcell.errors import InputError
-from qpcell.slides.opening import find_slides, open_slide
+from qpcell.slides.folders import find_slides
+from qpcell.slides.opening import open_slide
 from tests.slides.builders import describe, difference, noise, read_all, shrink, tissue, write_dicom
 
 pydicom = pytest.importorskip("pydicom")

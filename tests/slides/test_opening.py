@@ -11,7 +11,9 @@ import tifffile
 from PIL import Image
 
 from qpcell.errors import InputError, UsageError
-from qpcell.slides.opening import find_slides, open_slide, slide_name
+from qpcell.slides.folders import find_slides
+from qpcell.slides.locations import slide_name
+from qpcell.slides.opening import open_slide
 from qpcell.slides.readers import picture
 from tests.slides.builders import describe, difference, noise, overwrite, read_all, tissue, write_svs, write_zarr
 

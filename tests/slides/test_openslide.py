@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from qpcell.slides.opening import find_slides
+from qpcell.slides.folders import find_slides
 from tests.slides.builders import describe, difference, read_all, shrink, tissue, write_leica, write_mirax
 
 pytest.importorskip("openslide")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from qpcell.errors import InputError, UsageError
 from qpcell.evaluation.sources import Source, image_name, listed, open_slides, open_source
-from qpcell.objects.regions import objects_name
+from qpcell.objects.folders import objects_name
 from qpcell.slides.locations import Location, has_slide_suffix
 
 logger = logging.getLogger(__name__)

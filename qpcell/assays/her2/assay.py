@@ -4,7 +4,6 @@ import logging
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
-from pathlib import Path
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
@@ -20,8 +19,8 @@ from qpcell.assays.scope import Scope
 from qpcell.errors import InputError, UsageError
 from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
+from qpcell.objects.folders import file_for
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.objects.regions import file_named, is_folder_of_objects
 from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.options import Options, PathLike, several
 from qpcell.pipeline.run import Run, TileTask
@@ -204,12 +203,9 @@ class Her2(Assay):
         return count
 
     def _marks(self, run: Run) -> ObjectTable | None:
-        source = self.marks
-        if source is None:
+        if self.marks is None:
             return None
-        if isinstance(source, str | Path) and is_folder_of_objects(Path(source)):
-            source = file_named(Path(source), run.slide.name)
-        marks = read_objects(source, slide=run.slide)
+        marks = read_objects(file_for(self.marks, run.slide.name, run.slide.path), slide=run.slide)
         run.inputs += marks.sources
         return marks.table()
 

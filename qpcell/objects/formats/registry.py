@@ -1,8 +1,8 @@
 """Which module reads or writes which file. A module is imported when it is first needed.
 
-A reader's module has `read(path, slide) -> Objects`, where `slide` is what the caller gave `read_objects`. If its
-suffix is shared with a later line, it also has `recognises(path) -> bool`. A writer is a function `(objects, path)`
-that makes one pass over the batches and writes a file or folder at `path`, which is a temporary name.
+A reader's module has `read(path, slide) -> Objects`, where `slide` is what the caller gave `read_objects`. A file's
+longest suffix decides; a module that shares one with a later line also has `recognises(path) -> bool`. A writer is a
+function `(objects, path)` that makes one pass over the batches and writes a file or folder at `path`, a temporary name.
 """
 
 from collections.abc import Callable
@@ -35,15 +35,22 @@ WRITERS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 """Format: (module:function, suffixes with the usual one first)."""
 
-READABLE_SUFFIXES = tuple(dict.fromkeys(suffix for suffixes in READERS.values() for suffix in suffixes))
+_READABLE_SUFFIXES = tuple(dict.fromkeys(suffix for suffixes in READERS.values() for suffix in suffixes))
+
+
+def readable_suffix(path: Path) -> str | None:
+    return max(filter(path.name.lower().endswith, _READABLE_SUFFIXES), key=len, default=None)
 
 
 def reader_for(path: Path) -> ModuleType:
-    names = [name for name, suffixes in READERS.items() if path.name.lower().endswith(suffixes)]
+    suffix = readable_suffix(path)
+    names = [name for name, suffixes in READERS.items() if suffix in suffixes]
     if not names and is_zarr(path):  # such as image.zarr/labels/nuclei
         names = ["labels.reader"]
+    if not names and path.is_dir():
+        raise InputError(f"{path} is a folder. Name one object file.")
     if not names:
-        raise InputError(f"{path} is not a kind of object file that qpcell reads: {', '.join(READABLE_SUFFIXES)}.")
+        raise InputError(f"{path} is not a kind of object file that qpcell reads: {', '.join(_READABLE_SUFFIXES)}.")
     for name in names[:-1]:
         if _module(name).recognises(path):
             return _module(name)

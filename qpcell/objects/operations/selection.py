@@ -2,11 +2,9 @@
 
 import logging
 import operator
-import os
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,9 +12,10 @@ from numpy.typing import NDArray
 
 from qpcell.errors import UsageError
 from qpcell.objects.collection import Objects
+from qpcell.objects.folders import file_for
 from qpcell.objects.operations.measurements import MeasurementName
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.objects.regions import Regions, file_named, is_folder_of_objects
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.slides.opening import SlideSource
 
@@ -101,8 +100,7 @@ def regions_for(
                 "For the objects' own classes, `objects filter` has --class and --not-class."
             )
         return None
-    if isinstance(source, str | os.PathLike) and is_folder_of_objects(Path(source)):
-        source = file_named(Path(source), objects.slide_name or "")
+    source = file_for(source, objects.slide_name or "", *objects.sources)
     return Regions.read(
         read_objects(source, slide=slide), classes=listed(classes), exclude_classes=listed(exclude_classes)
     )

@@ -31,11 +31,6 @@ _REMEDY = "Give an image with one channel, 0 for background and a whole number f
 Corners = NDArray[np.void]
 
 
-def recognises(path: Path) -> bool:
-    """A `.zarr.zip` is not zipped GeoJSON."""
-    return True
-
-
 def read(path: Path, slide: Any) -> Objects:
     return _read(_source(path), str(path), slide)
 
