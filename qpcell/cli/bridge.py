@@ -16,6 +16,7 @@ import typer
 
 import qpcell
 from qpcell.cli import app
+from qpcell.destination import written_whole
 from qpcell.errors import QpcellError
 
 _STAINS = {"BRIGHTFIELD_H_E": "he", "BRIGHTFIELD_H_DAB": "hdab", "FLUORESCENCE": "fluorescence"}
@@ -75,13 +76,18 @@ def run(analysis: str, arguments: list[str], image_type: str, stains: str | None
 
 def combine(folder: str, failures: dict[str, str]) -> None:
     """Put the rows of every image's summary.csv into one, beside the images' folders, with one for each failure."""
+    from qpcell.objects.formats.csv_table import guarded
+
     rows = []
     for path in sorted(Path(folder).glob("*/summary.csv")):
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows += [{"image": path.parent.name} | row for row in csv.DictReader(file)]
+            rows += [{"image": guarded(path.parent.name)} | row for row in csv.DictReader(file)]
     if rows:
-        rows += [{"image": name, "status": "failed", "error": cause} for name, cause in failures.items()]
-        with Path(folder, "summary.csv").open("w", encoding="utf-8-sig", newline="") as file:
+        rows += [{"image": guarded(name), "status": "failed", "error": guarded(why)} for name, why in failures.items()]
+        with (
+            written_whole(Path(folder, "summary.csv")) as partial,
+            partial.open("w", encoding="utf-8-sig", newline="") as file,
+        ):
             writer = csv.DictWriter(file, list(dict.fromkeys(column for row in rows for column in row)))
             writer.writeheader()
             writer.writerows(rows)

@@ -69,3 +69,14 @@ def test_an_open_quotation_mark_is_explained():
     command = [sys.executable, "-m", "qpcell.cli.bridge"]
     done = subprocess.run(command, input=json.dumps(request), capture_output=True, text=True)
     assert (done.returncode, done.stderr.partition(" is ")[0]) == (1, "Error: A quotation mark in the options")
+
+
+def test_the_summary_of_a_project_keeps_names_as_text(tmp_path):
+    (tmp_path / "=1+1").mkdir()
+    (tmp_path / "=1+1" / "summary.csv").write_text("slide,status,shift\n'=1+1,done,-2\n", "utf-8")
+    bridge.combine(str(tmp_path), {"@b": "-3 is no series."})
+    assert (tmp_path / "summary.csv").read_text("utf-8-sig").splitlines() == [
+        "image,slide,status,shift,error",
+        "'=1+1,'=1+1,done,-2,",
+        "'@b,,failed,,'-3 is no series.",
+    ]
