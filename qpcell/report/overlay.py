@@ -40,6 +40,8 @@ def overlay(
     Objects take their class's colour; with none, nuclei are green and cells yellow. Those too small to outline at
     this size are dots. A small image is enlarged, so that its outlines do not hide it.
     """
+    if longest_side_px < 1 or (window is not None and min(window[2:]) <= 0):
+        raise UsageError("A picture's longest side, and its window's width and height, must be above 0.")
     with open_slide(slide) as image:
         source = read_objects(objects, slide=image)
         if path is not None:
