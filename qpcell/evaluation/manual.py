@@ -91,7 +91,8 @@ def agreement(
     if counts is None:
         our_rows = their_rows = {f"line {line}": row for row, line in enumerate(ours.lines)}
     else:
-        our_rows, their_rows = _keyed(ours, key), _keyed(theirs, key)
+        by_slide = not key and any(table.sheet.find("region") is None for table in (ours, theirs))
+        our_rows, their_rows = (_keyed(table, key, by_slide=by_slide) for table in (ours, theirs))
     names = [name for name in our_rows if name in their_rows]
     for table, rows in ((ours, our_rows), (theirs, their_rows)):
         if lonely := [name for name in rows if name not in our_rows or name not in their_rows]:
@@ -120,15 +121,21 @@ def _column(rows: Rows, *names: str) -> int:
     return rows.sheet.find(*names) or 0
 
 
-def _keyed(rows: Rows, key: Sequence[str]) -> dict[str, int]:
+def _keyed(rows: Rows, key: Sequence[str], *, by_slide: bool) -> dict[str, int]:
+    """Return each name's row. With `by_slide`, a slide's own row in summary.csv stands for those of its regions."""
     columns = [_column(rows, name) for name in key] or [_column(rows, *_KEY_COLUMNS)]
     names = [" / ".join(image_name(cell) for cell in cells) for cells in zip(*map(rows.texts, columns), strict=True)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    named = list(enumerate(names))
+    if by_slide and (column := rows.sheet.find("region")) is not None:
+        regions = rows.texts(column)
+        totalled = {name for row, name in named if not regions[row]}
+        named = [(row, name) for row, name in named if not (regions[row] and name in totalled)]
+    if repeated := [name for name, count in Counter(name for _, name in named).items() if count > 1]:
         raise InputError(
             f"{rows.sheet.path} has several rows for {listed(repeated, 2)}. "
             "Give a --key for each column that tells its rows apart."
         )
-    return {name: row for row, name in enumerate(names)}
+    return {name: row for row, name in named}
 
 
 def _values(rows: Rows, name: str) -> np.ndarray:

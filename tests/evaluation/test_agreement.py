@@ -119,3 +119,19 @@ def test_real_mitotic_counts(data):
     assert column.rows == 200
     assert column.numbers.pearson.value == pytest.approx(np.corrcoef(observer, truth)[0, 1])
     assert column.categories.weighted_kappa.value == pytest.approx(column.numbers.concordance)
+
+
+def test_a_count_for_each_slide_pairs_with_the_slides_own_row_of_a_summary(tmp_path):
+    rows = [
+        (slide, region, score + offset)
+        for score, slide in enumerate("abc")
+        for region, offset in (("", 0), ("Tumor (1)", 10), ("Tumor (2)", 20))
+    ]
+    summary = write_csv(tmp_path / "summary.csv", "slide,region,score", rows)
+    by_slide = write_csv(tmp_path / "slides.csv", "slide,score", [("a", 0), ("b", 1), ("c", 2)])
+    assert qpcell.agreement(summary, by_slide, score="score").columns[0].numbers.mean_absolute_error == 0
+    by_region = write_csv(tmp_path / "regions.csv", "slide,region,score", rows[1::3])
+    with pytest.raises(InputError, match="Give a --key"):
+        qpcell.agreement(summary, by_region, score="score")
+    result = qpcell.agreement(summary, by_region, score="score", key=["slide", "region"], skip_unpaired=True)
+    assert result.columns[0].numbers.mean_absolute_error == 0
