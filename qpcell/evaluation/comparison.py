@@ -30,6 +30,7 @@ from qpcell.evaluation.sources import (
     open_slides,
     open_source,
     pair_images,
+    several_sources,
     slide_for,
 )
 from qpcell.evaluation.statistics import Estimate, bootstrap, holm, wilcoxon
@@ -52,6 +53,8 @@ class Field:
     slide: Location
     window: tuple[float, float, float, float]
     """x, y, width and height in pixels."""
+    channel: str | None
+    """The one in which a detector looked for nuclei, if the image is fluorescence."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +132,7 @@ def compare(
     model at nine thresholds and eleven diameters.
     """
     rule = Rule(matching, min_iou, max_distance_um, max_distance_px, pixel_size_um)
-    slides, models, detections = map(several, (slides, models, detections))
+    slides, models, detections = several(slides), several(models), several_sources(detections)
     if not models and (sweep or not detections):
         raise UsageError("There is nothing to run. Add a --model for each detector.")
     detectors, files = Detector.of_each(models, options), open_named(detections, "detector")
@@ -155,7 +158,8 @@ def compare(
             shared = _shared_rule(rule, slide, found, theirs)
             trials = [Trial.of(image, ours, theirs, shared, areas) for ours in found]
             if slide is not None:
-                fields[image] = Field(slide_source[0].entry(image), _dense_window(trials[0], slide))
+                channel = next(filter(None, (each.channel for each in found)), None)
+                fields[image] = Field(slide_source[0].entry(image), _dense_window(trials[0], slide), channel)
             for entry, trial in zip(entries, trials, strict=True):
                 entry.record(trial, fields.get(image))
                 if sweep and isinstance(entry.entrant, Detector):

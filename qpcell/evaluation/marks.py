@@ -82,6 +82,10 @@ class Marks:
         return self.provenance.get("slide", {}).get("pixel_size_um")
 
     @property
+    def channel(self) -> str | None:
+        return self.provenance.get("settings", {}).get("channel")
+
+    @property
     def image_shape(self) -> tuple[int, int] | None:
         slide = self.provenance.get("slide", {})
         return (slide["height"], slide["width"]) if "height" in slide and "width" in slide else None

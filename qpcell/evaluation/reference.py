@@ -25,10 +25,12 @@ from qpcell.evaluation.sources import (
     open_slides,
     open_source,
     pair_images,
+    several_sources,
     slide_for,
 )
 from qpcell.evaluation.statistics import Estimate, mean_of
 from qpcell.objects.collection import Objects
+from qpcell.objects.formats.registry import format_of
 from qpcell.pipeline.options import several
 from qpcell.pipeline.progress import Progress, no_progress
 from qpcell.slides.locations import Location
@@ -128,7 +130,8 @@ def consensus(
     `slides`, and those of `files` that qpcell detected. A point needs `min_votes` of the annotators, or of the
     detectors if there are none; by default, more than half. `output` is a file, or a folder for several images.
     """
-    files, detections, slides, models = map(several, (files, detections, slides, models))
+    files, detections = several_sources(files), several_sources(detections)
+    slides, models = several(slides), several(models)
     if models and not slides:
         raise UsageError("A --model needs a --slide to run on.")
     rule = Rule(None, 0.5, max_distance_um, max_distance_px, pixel_size_um)
@@ -182,7 +185,10 @@ def consensus(
     )
     for image, path in paths.items():
         result.review[image].write(review_paths[image], overwrite=overwrite)
-        result.points[image].write(path, overwrite=overwrite)
+        points = result.points[image]
+        if format_of(path) == "csv":  # a row holds no outline, so a region would be read back as one more point
+            points = points.map(lambda table: table[table.geometry.is_point])
+        points.write(path, overwrite=overwrite)
     return result
 
 

@@ -23,6 +23,7 @@ from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import placed, read_as_saved
 from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable
+from qpcell.pipeline.options import several
 from qpcell.slides.folders import find_slides
 from qpcell.slides.locations import Location, file_name, slide_name
 from qpcell.slides.opening import open_slide
@@ -97,7 +98,13 @@ def open_source(source: MarkSource, name: str) -> Source:
     return first
 
 
+def several_sources(sources: MarkSource | Iterable[MarkSource]) -> list[MarkSource]:
+    """Take one source, or any number of them."""
+    return [sources] if isinstance(sources, Mapping | Objects | np.ndarray) else several(sources)
+
+
 def open_named(sources: Iterable[MarkSource], name: str) -> list[Source]:
+    """Return every rater of every source. Those in memory are called `name` and a number."""
     return [each for at, source in enumerate(sources, 1) for each in open_sources(source, f"{name} {at}")]
 
 
@@ -146,21 +153,21 @@ def pair_images(sources: Sequence[Source], *, skip_unpaired: bool) -> tuple[list
                 f"Cannot tell which image of {sets[0].name} goes with {listed(singles)}. "
                 "Give one file for each side, or folders whose files have the same names."
             )
-    absent = {source.name: [image for image in every if image not in source.images] for source in sets}
-    unpaired = sorted({image for source in sets if not source.is_table for image in absent[source.name]})
+    unpaired = {image for source in sets if not source.is_table for image in every if image not in source.images}
     paired = [image for image in every if image not in unpaired]
     if not any(sum(image in source.images for source in sets) > 1 for image in paired) and len(sets) > 1:
         examples = "; ".join(f"{source.name} has {listed(source.images, 2)}" for source in sets[:3])
         raise InputError(f"No image has the same name on every side: {examples}. Give partners the same name.")
-    for source in sets:
-        if source.is_table and (blank := [image for image in absent[source.name] if image not in unpaired]):
-            logger.warning("%s has no rows for %s, which counts as no marks there.", source.name, listed(blank))
-        elif not source.is_table and absent[source.name]:
-            problem = f"{source.name} has no file for {listed(absent[source.name])}."
+    for name, source in zip(distinct_names(sets), sets, strict=True):
+        absent = [image for image in (paired if source.is_table else every) if image not in source.images]
+        if absent and source.is_table:
+            logger.warning("%s has no rows for %s, which counts as no marks there.", name, listed(absent))
+        elif absent:
+            problem = f"{name} has no file for {listed(absent)}."
             if not skip_unpaired:
                 raise InputError(f"{problem} Add what is missing, or leave those images out with --skip-unpaired.")
             logger.warning("%s Left out.", problem)
-    return paired, unpaired
+    return paired, sorted(unpaired)
 
 
 def listed(names: Collection[str], most: int = 5) -> str:

@@ -1,5 +1,6 @@
 """The page and table of `qpcell compare`."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,8 @@ from qpcell.evaluation.review import OUTCOMES
 from qpcell.evaluation.sweep import THRESHOLDS, Sweep
 from qpcell.report.charts import PALETTE, Axis, Chart
 from qpcell.report.evaluation import MATCHINGS, class_tables, rule_text
-from qpcell.report.pictures import View
+from qpcell.report.overlay import display_rgb
+from qpcell.report.pictures import View, css
 from qpcell.report.tables import Table, interval, number, plural
 from qpcell.slides.opening import open_slide
 
@@ -63,7 +65,7 @@ def page_context(result: Comparison) -> dict[str, Any]:
         "charts": [_f1_chart(detectors), *([_iou_chart(detectors)] if best.evaluation.f1_by_iou else [])],
         "tests": _tests(detectors),
         "fields": _fields(result, images, per_image[:, 0]),
-        "outcomes": [{"label": each.name, "color": f"rgb{each.color}"} for each in shown_outcomes],
+        "outcomes": [{"label": each.name, "color": css(each.color)} for each in shown_outcomes],
         "sweeps": [(each.name, _sweep_tables(each.sweep)) for each in detectors if each.sweep],
         "classes": [table for each in detectors for table in class_tables(each.evaluation, f"{each.name}. ")],
         "costs": _costs(detectors),
@@ -149,7 +151,8 @@ def _fields(result: Comparison, images: list[str], f1: np.ndarray) -> list[tuple
     for at, word in picks.items():
         field = result.fields[images[at]]
         with open_slide(field.slide) as slide:
-            view = View.of(slide, field.window, "", None, 480, None)
+            render = partial(display_rgb, slide, nuclear_channel=field.channel)
+            view = View.of(slide, field.window, "", None, 480, render)
         drawn = [
             view.showing(each.outcomes[images[at]], f"{each.name}: F1 {number(each.f1_per_image[at])}")
             for each in result.detectors

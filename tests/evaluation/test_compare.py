@@ -1,12 +1,17 @@
+import base64
 import json
+import re
 
+import imagecodecs
 import numpy as np
 import pytest
+import shapely
 import tifffile
 
 import qpcell
 from qpcell.errors import UsageError
 from tests.evaluation.builders import feature, painted_field, run_qpcell, scattered, square, write_csv, write_geojson
+from tests.tissue import fluorescence
 
 
 @pytest.fixture
@@ -66,3 +71,19 @@ def test_a_wrong_model_is_found_before_any_work(study):
     with pytest.raises(UsageError, match="no model"):
         qpcell.compare(study / "slides", study / "truth", study / "out", models=["watershed", "waterhsed"])
     assert not (study / "out").exists()
+
+
+@pytest.mark.parametrize("form", [np.array, lambda xy: qpcell.read_objects(shapely.points(xy))])
+def test_one_detector_needs_no_list(form):
+    truth = [(0, 0), (50, 0)]
+    assert qpcell.compare([], truth, detections=form(truth)).detectors[0].f1.value == 1
+    assert qpcell.consensus({"a": truth}, detections={"a": form(truth)}).point_count == 2
+
+
+def test_the_pictures_show_the_channel_in_which_the_nuclei_were_found(tmp_path):
+    nuclei = fluorescence()[0].squeeze()
+    slide = tmp_path / "a.ome.tif"
+    tifffile.imwrite(slide, np.stack([np.zeros_like(nuclei), nuclei]), metadata={"axes": "CYX"})
+    result = qpcell.compare(slide, [(50, 50)], models="watershed", channel=1, pixel_size_um=0.5)
+    page = qpcell.write_report(result, tmp_path / "page.html").read_text("utf-8")
+    assert imagecodecs.jpeg8_decode(base64.b64decode(re.search('jpeg;base64,([^"]+)', page)[1])).max() > 200

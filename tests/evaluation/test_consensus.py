@@ -152,3 +152,9 @@ def test_ten_pathologists_together_beat_the_median_one(data):
     consensus, raters = rater_scores(data, "mitosis")
     assert len(raters) == 10
     assert consensus > np.median(raters)
+
+
+def test_a_region_is_no_point_of_a_reference_in_csv(tmp_path):
+    marks = [(10, 10), (80, 20)]
+    qpcell.consensus([marks, marks], tmp_path / "reference.csv", regions=shapely.box(0, 0, 99, 99))
+    assert qpcell.evaluate(marks, tmp_path / "reference.csv").f1 == 1

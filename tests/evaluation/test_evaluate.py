@@ -267,3 +267,15 @@ def test_nothing_in_an_ignored_area_is_scored_nor_in_a_consensus_made_with_it(si
     assert qpcell.evaluate(found, truth).counts == Counts(3, 1, 0)
     [fused] = qpcell.consensus([truth, collection(*nuclei)]).points.values()
     assert qpcell.evaluate(found, fused).counts == Counts(3, 1, 0)
+
+
+@pytest.mark.parametrize("lacking", ["ours", "theirs"])
+def test_a_missing_partner_is_noticed_in_folders_of_one_name(tmp_path, lacking):
+    folders = [tmp_path / side / "export" for side in ("ours", "theirs")]
+    for folder in folders:
+        for image in "a" if folder.parent.name == lacking else "ab":
+            write_csv(folder / f"{image}.csv", "x,y", [(0, 0)])
+    with pytest.raises(InputError, match=rf'export \({1 + (lacking == "theirs")}\) has no file for "b"'):
+        qpcell.evaluate(*folders)
+    result = qpcell.evaluate(*folders, skip_unpaired=True)
+    assert (result.f1, result.unpaired) == (1, ("b",))
