@@ -38,6 +38,7 @@ _REFERENCE_OD, _REFERENCE_WHITE = 0.8, 245
 class Patch:
     """An outline and its surroundings at full resolution, in units that add up: optical density, or light."""
 
+    outline: shapely.Polygon
     density: Plane
     corner: NDArray[np.int64]
     inside: NDArray[np.bool_]
@@ -46,7 +47,9 @@ class Patch:
     def excess(self, smoothing_um: float) -> np.ndarray:
         """Return each channel less its level in the nucleus, which also takes out uneven light."""
         smooth = cv2.GaussianBlur(self.density, (0, 0), smoothing_um / self.pixel_size_um)
-        return smooth - np.median(smooth[self.inside][::7], axis=0)
+        sample = np.sort(smooth.reshape(-1, 3)[np.flatnonzero(self.inside)[::7]], axis=0)
+        median = (sample[len(sample) // 2] + sample[(len(sample) - 1) // 2]) / 2  # np.median takes five times as long
+        return cv2.subtract(smooth, (*median.tolist(), 0))  # type: ignore[call-overload]
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,20 +61,24 @@ class Primaries:
     """None for fluorescence."""
 
     def density(self, pixels: np.ndarray) -> Plane:
+        if pixels.dtype == np.uint8:
+            return cv2.LUT(pixels, self._byte_densities)  # type: ignore[return-value]
         values = pixels.astype(np.float32)
         if self.white is None:
             return values
         return np.log10((1 + _FLARE) / (values.clip(0) / np.float32(self.white) + _FLARE))
 
-    def patch(self, slide: Slide, outline: shapely.Geometry, pixel_size_um: float) -> Patch:
-        bounds = np.rint(np.reshape(outline.bounds, (2, 2)) + np.array([[-1], [1]]) * _MARGIN_UM / pixel_size_um)
-        corner, end = bounds.astype(int).clip(0, [slide.width, slide.height])
-        density = self.density(slide.read(*corner.tolist(), *(end - corner).tolist(), channels=self.channels))
-        inside = np.zeros(density.shape[:2], np.uint8)
-        cv2.fillPoly(
-            inside, [np.rint((shapely.get_coordinates(outline) - corner - 0.5) * 16).astype(np.int32)], 1, shift=4
-        )
-        return Patch(density, corner, inside.view(bool), pixel_size_um)
+    def patches(self, slide: Slide, outlines: NDArray[np.object_], pixel_size_um: float) -> list[Patch]:
+        margins = np.array([[-1], [1]]) * _MARGIN_UM / pixel_size_um
+        boxes = np.rint(shapely.bounds(outlines).reshape(-1, 2, 2) + margins).astype(int)
+        patches = []
+        for outline, (corner, end) in zip(outlines, boxes.clip(0, [slide.width, slide.height]), strict=True):
+            density = self.density(slide.read(*corner.tolist(), *(end - corner).tolist(), channels=self.channels))
+            inside = np.zeros(density.shape[:2], np.uint8)
+            sixteenths = np.rint((shapely.get_coordinates(outline) - corner - 0.5) * 16).astype(np.int32)
+            cv2.fillPoly(inside, [sixteenths], 1, shift=4)
+            patches.append(Patch(outline, density, corner, inside.view(bool), pixel_size_um))
+        return patches
 
     def deconvolved(self, density: Plane) -> Sequence[Plane]:
         """Return the amounts of nuclear stain, HER2 and CEP17."""
@@ -93,7 +100,7 @@ class Primaries:
         )
         if self.white is None:
             return [first, second]
-        return [first - _CROSSTALK * second.clip(0), second - _CROSSTALK * first.clip(0)]
+        return [first - _CROSSTALK * np.maximum(second, 0), second - _CROSSTALK * np.maximum(first, 0)]
 
     def fitted_to(self, patches: Sequence[Patch]) -> Self:
         """Take each colour where it is strongest in a nucleus; a counterstain, being smooth, against the glass."""
@@ -124,10 +131,9 @@ class Primaries:
             shapes = shapes[shapely.within(shapes, shapely.box(0, 0, slide.width, slide.height))]
             if not len(shapes):
                 raise InputError(f"The primaries have no annotation of class {name} on {slide.name}. Draw one.")
-            samples = []
-            for shape in shapes:
-                # The ground of a nuclear mark is the glass beyond the nucleus, so look four times as far for it.
-                patch = self.patch(slide, shape.buffer(1).convex_hull, pixel_size_um / (4 if name == "Nucleus" else 1))
+            samples, hulls = [], shapely.convex_hull(shapely.buffer(shapes, 1, quad_segs=16))
+            # The ground of a nuclear mark is the glass beyond the nucleus, so look four times as far for it.
+            for patch in self.patches(slide, hulls, pixel_size_um / (4 if name == "Nucleus" else 1)):
                 ground = np.quantile(cv2.blur(patch.density, (5, 5)), 0.1 if name == "Nucleus" else 0.5, axis=(0, 1))
                 samples.append(np.median(patch.density[patch.inside], axis=0) - ground)
             vectors.append(np.mean(samples, axis=0))
@@ -138,6 +144,10 @@ class Primaries:
     def _with(self, vectors: np.ndarray) -> Self | None:
         vectors = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-12)
         return replace(self, vectors=vectors) if abs(np.linalg.det(vectors)) > _LEAST_VOLUME else None
+
+    @cached_property
+    def _byte_densities(self) -> Plane:
+        return self.density(np.arange(256))
 
     @cached_property
     def _unmixing(self) -> np.ndarray:
@@ -162,7 +172,8 @@ class Correction:
     def __call__(self, image: Image) -> Image:
         levels = np.sqrt((np.arange(256) / 128 - 0.03).clip(0))  # the root brings out the palest nuclei
         table = _REFERENCE_WHITE * 10 ** (-_REFERENCE_OD * np.outer(levels, HEMATOXYLIN))
-        return table.astype(np.uint8)[(self._nuclear(image) * (128 / self.strong)).clip(0, 255).astype(np.uint8)]
+        rows = (self._nuclear(image) * (128 / self.strong)).clip(0, 255).astype(np.uint8)
+        return table.astype(np.uint8).take(rows, axis=0)
 
     def _nuclear(self, image: Image) -> np.ndarray:
         density = replace(self.primaries, white=255).density(image)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -9,9 +10,9 @@ import shapely
 from numpy.typing import NDArray
 
 from qpcell.assays.her2 import nuclei
-from qpcell.assays.her2.colour import BACKGROUND_REACH_PX, Correction, OnCorrected, Plane, Primaries
+from qpcell.assays.her2.colour import BACKGROUND_REACH_PX, Correction, OnCorrected, Patch, Plane, Primaries
 from qpcell.assays.her2.probes import PROBES, Probes
-from qpcell.assays.her2.signals import COPIES, HEIGHT, RADIUS, Dot
+from qpcell.assays.her2.signals import COPIES, HEIGHT, OWNER, RADIUS, Dot, Mask
 from qpcell.detectors.detector import Scene
 from qpcell.objects.classification import Classification
 from qpcell.objects.geometry import Geometries
@@ -32,6 +33,9 @@ _SAMPLE_FIELDS, _SAMPLE_NUCLEI = 6, 64
 _CLUSTER_DOTS = (3.0, 7.0)
 """The smallest cluster of each probe. A centromere's signal varies more in size, and seldom clusters."""
 _TRACE = 0.3
+_NUCLEI_AT_ONCE = 64
+_PROBE = OWNER + 1
+"""One more column of an array of signals."""
 _CIRCLE = np.column_stack([wave(np.arange(12) * np.pi / 6) for wave in (np.cos, np.sin)])
 
 
@@ -68,19 +72,14 @@ class Counter:
         primaries = Primaries(
             np.array(probes.vectors), probes.channels, None if appearance.is_fluorescence else appearance.high
         )
-        patches = [primaries.patch(run.slide, shape, size_um) for shape in shapes]
+        patches = primaries.patches(run.slide, shapes, size_um)
         primaries = primaries.fitted_to(patches) if marks is None else primaries.marked_in(marks, run.slide, size_um)
-        amounts = [primaries.probes_in(patch) for patch in patches]
         dots = [
-            Dot.fitted_to(
-                [(each[probe], patch.inside) for each, patch in zip(amounts, patches, strict=True)],
-                size_um,
-                _CLUSTER_DOTS[probe],
-            )
-            for probe in (0, 1)
+            Dot.fitted_to(each, size_um, least)
+            for each, least in zip(_by_probe(primaries, patches), _CLUSTER_DOTS, strict=True)
         ]
-        contrast = float(np.median([step for step, _ in map(nuclei.edge_of, shapes, patches)] or [0]))
-        edge_um = float(np.median([*map(nuclei.edge_width_um, shapes, patches)] or [np.inf]))
+        contrast = float(np.median(nuclei.edges_of(patches)[0])) if patches else 0.0
+        edge_um = float(np.median(nuclei.edge_widths_um(patches))) if patches else np.inf
 
         if not appearance.is_fluorescence:
             fields = [appearance.image(view.read(*window, appearance.channels)) for window in windows]
@@ -101,22 +100,25 @@ class Counter:
         owned &= self.regions.locate(xy)[0] if self.regions else True
         table, shapes, codes = around[owned], every[owned], codes[owned]
 
-        clear, found = np.full(len(table), np.nan), [np.empty((0, 8))]
-        edges = shapes.copy()
-        for row in np.flatnonzero(codes == nuclei.FIT):
-            patch = self.primaries.patch(view.slide, shapes[row], self.pixel_size_um)
-            clear[row] = nuclei.edge_of(shapes[row], patch)[1]
-            if clear[row] < nuclei.LEAST_CLEAR_SHARE:
-                codes[row] = nuclei.UNCLEAR
+        clear, found = np.full(len(table), np.nan), [np.empty((0, _PROBE + 1))]
+        fit, edges = np.flatnonzero(codes == nuclei.FIT), shapes.copy()
+        for start in range(0, len(fit), _NUCLEI_AT_ONCE):
+            rows = fit[start : start + _NUCLEI_AT_ONCE]
+            patches = self.primaries.patches(view.slide, shapes[rows], self.pixel_size_um)
+            clear[rows] = nuclei.edges_of(patches)[1]
+            is_clear = clear[rows] >= nuclei.LEAST_CLEAR_SHARE
+            if not is_clear.any():
                 continue
+            rows, patches = rows[is_clear], list(compress(patches, is_clear))
             if self.primaries.white is None:  # in brightfield, the signals themselves blur the stain's edge
-                edges[row] = shapes[row].buffer(-nuclei.overshoot_um(shapes[row], patch) / self.pixel_size_um)
-            for probe, signals in enumerate(self._signals(self.primaries.probes_in(patch), patch.inside)):
-                signals[:, :2] += patch.corner
-                found.append(np.column_stack([signals, np.tile([probe, row], (len(signals), 1))]))
+                overshoots_px = nuclei.overshoots_um(patches) / self.pixel_size_um
+                edges[rows] = shapely.buffer(shapes[rows], -overshoots_px, quad_segs=16)
+            found.append(signals := self._signals(patches))
+            signals[:, OWNER] = rows[signals[:, OWNER].astype(int)]
+        codes[clear < nuclei.LEAST_CLEAR_SHARE] = nuclei.UNCLEAR
         signals = np.vstack(found)
-        signals = signals[self._belongs(signals, edges[signals[:, -1].astype(int)], every)]
-        probes, owners = signals[:, -2:].astype(int).T
+        signals = signals[self._belongs(signals, edges[signals[:, OWNER].astype(int)], every)]
+        owners, probes = signals[:, [OWNER, _PROBE]].astype(int).T
 
         counts = tally(len(table), owners, probes, signals[:, COPIES])
         examined = codes == nuclei.FIT
@@ -140,22 +142,29 @@ class Counter:
         )
         return ObjectTable.concat([table, signal_table])
 
-    def _signals(self, amounts: Sequence[Plane], inside: NDArray[np.bool_]) -> list[np.ndarray]:
+    def _signals(self, patches: Sequence[Patch]) -> NDArray[np.float64]:
+        """Return the signals of both probes, nucleus by nucleus, in the slide's pixels."""
+        found = [dot.find(each) for dot, each in zip(self.dots, _by_probe(self.primaries, patches), strict=True)]
+        if all(dot.height for dot in self.dots):
+            found = self._without_traces(*found)
+        signals = np.column_stack([np.vstack(found), np.repeat([0, 1], [len(each) for each in found])])
+        signals[:, :2] += np.array([patch.corner for patch in patches])[signals[:, OWNER].astype(int)]
+        return signals[np.argsort(signals[:, OWNER], kind="stable")]
+
+    def _without_traces(self, first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
         """Of two dots in one place, drop the one that is only a trace of the other and, in fluorescence, both if they
         coincide: debris shines in every channel.
         """
-        first, second = (dot.find(amount, inside) for dot, amount in zip(self.dots, amounts, strict=True))
-        if not (len(first) and len(second) and all(dot.height for dot in self.dots)):
-            return [first, second]
-        apart = np.hypot(*np.moveaxis(first[:, None, :2] - second[:, :2], 2, 0))
-        strength = (first[:, None, HEIGHT] / self.dots[0].height) / (second[:, HEIGHT] / self.dots[1].height)
         single = np.outer(first[:, COPIES] == 1, second[:, COPIES] == 1)
-        apart = np.where(single, apart / np.maximum(first[:, None, RADIUS], second[:, RADIUS]), np.inf)
+        rows, columns = np.nonzero(single & (first[:, None, OWNER] == second[:, OWNER]))
+        one, other = first[rows], second[columns]
+        apart = np.hypot(*(one[:, :2] - other[:, :2]).T) / np.maximum(one[:, RADIUS], other[:, RADIUS])
+        strength = (one[:, HEIGHT] / self.dots[0].height) / (other[:, HEIGHT] / self.dots[1].height)
         if self.primaries.white is None:
             least = np.select([(apart < 0.25) & (abs(np.log(strength)) < 1), apart < 1], [np.inf, _TRACE])
         else:
             least = np.select([apart < 0.6, apart < 1.4], [1, 2 * _TRACE])
-        return [first[(strength >= least).all(axis=1)], second[(1 / strength >= least).all(axis=0)]]
+        return [np.delete(first, rows[strength < least], 0), np.delete(second, columns[1 / strength < least], 0)]
 
     def _belongs(
         self, signals: np.ndarray, owners: NDArray[np.object_], every: NDArray[np.object_]
@@ -166,6 +175,12 @@ class Counter:
         holders = np.bincount(shapely.STRtree(every).query(points, "within")[0], minlength=len(points))
         deep = shapely.distance(points, shapely.boundary(owners)) >= np.maximum(reach_px, 0.1)
         return deep & shapely.within(points, owners) & (holders == 1)
+
+
+def _by_probe(primaries: Primaries, patches: Sequence[Patch]) -> list[list[tuple[Plane, Mask]]]:
+    """Return, for HER2 and for CEP17, its amount in each patch and where the nucleus is."""
+    amounts = [(primaries.probes_in(patch), patch.inside) for patch in patches]
+    return [[(both[probe], inside) for both, inside in amounts] for probe in (0, 1)]
 
 
 def tally(count: int, owners: np.ndarray, probes: np.ndarray, copies: np.ndarray) -> dict[str, np.ndarray]:

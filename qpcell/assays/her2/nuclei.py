@@ -1,5 +1,7 @@
 """Which nuclei are singular: whole, clear of others, round enough and of a likely size."""
 
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 import shapely
@@ -34,6 +36,7 @@ _LEAST_SOLIDITY = 0.96
 _MOST_OVERLAP = 0.05
 _EDGE_UM = 0.6
 _TUMOUR_AREA_UM2 = 50.0
+_RAYS = 32
 _STEP_UM = 0.25
 _PROFILE_UM = _STEP_UM * np.arange(-5, 6)
 
@@ -62,46 +65,49 @@ def circularity(shapes: NDArray[np.object_]) -> NDArray[np.float64]:
     return 4 * np.pi * shapely.area(shapes) / shapely.length(shapes) ** 2
 
 
-def edge_of(outline: shapely.Polygon, patch: Patch) -> tuple[float, float]:
-    """Return how far the stain falls across the outline, and along what share of the outline it clearly does.
+def edges_of(patches: Sequence[Patch]) -> tuple[np.ndarray, np.ndarray]:
+    """Return how far the stain falls across each outline, and along what share of the outline it clearly does.
 
     Where it does not, the nucleus runs on under a neighbour, or the outline has cut it.
     """
-    side = max(3, round(0.4 / patch.pixel_size_um) | 1)
-    nuclear = cv2.blur(patch.density[..., 0], (side, side))  # in brightfield too, the first channel shows it best
-    values = _across(outline, patch, nuclear, _EDGE_UM * np.array([-2, -1, 0.5, 1, 1.75]))
-    falls = values[:2].max(axis=0) - values[2:].min(axis=0)
-    step = float(np.quantile(falls, 0.6))
-    return step, float((falls > 0.35 * abs(step)).mean())
+    values = _across(patches, _EDGE_UM * np.array([-2, -1, 0.5, 1, 1.75]), blurred=True)
+    falls = values[:, :2].max(axis=1) - values[:, 2:].min(axis=1)
+    steps = np.quantile(falls, 0.6, axis=1)
+    return steps, (falls > 0.35 * abs(steps[:, None])).mean(axis=1)
 
 
-def edge_width_um(outline: shapely.Polygon, patch: Patch) -> float:
-    """Return the fall of the stain across the outline over its steepest slope. Averaging the rays takes out noise."""
-    profile = _profile(outline, patch)
-    steepest = -np.diff(profile).min()
-    return float(_STEP_UM * np.ptp(profile) / steepest) if steepest > 0 else np.inf
+def edge_widths_um(patches: Sequence[Patch]) -> np.ndarray:
+    """Return the fall of the stain across each outline over its steepest slope. Averaging the rays takes out noise."""
+    profiles = _across(patches, _PROFILE_UM).mean(axis=2)
+    falls, steepest = np.ptp(profiles, axis=1), -np.diff(profiles).min(axis=1)
+    return np.divide(_STEP_UM * falls, steepest, out=np.full(len(patches), np.inf), where=steepest > 0)
 
 
-def overshoot_um(outline: shapely.Polygon, patch: Patch) -> float:
-    """Return how far the outline lies outside the stain's edge, as a detector at a coarser scale may put it."""
-    falls = np.maximum(-np.diff(_profile(outline, patch)), 0) ** 2
-    edge_um = falls @ (_PROFILE_UM[1:] - _STEP_UM / 2) / max(falls.sum(), 1e-30)
-    return float(np.clip(-edge_um, 0, _EDGE_UM))
+def overshoots_um(patches: Sequence[Patch]) -> np.ndarray:
+    """Return how far each outline lies outside the stain's edge, as a detector at a coarser scale may put it."""
+    falls = np.maximum(-np.diff(_across(patches, _PROFILE_UM).mean(axis=2)), 0) ** 2
+    edges_um = (falls * (_PROFILE_UM[1:] - _STEP_UM / 2)).sum(axis=1) / falls.sum(axis=1).clip(1e-30)
+    return np.clip(-edges_um, 0, _EDGE_UM)
 
 
-def _profile(outline: shapely.Polygon, patch: Patch) -> np.ndarray:
-    return _across(outline, patch, patch.density[..., 0].copy(), _PROFILE_UM).mean(axis=1)
-
-
-def _across(outline: shapely.Polygon, patch: Patch, plane: np.ndarray, outwards_um: np.ndarray) -> np.ndarray:
-    """Return the plane at each distance from the outline (rows), along 32 rays (columns)."""
-    ring = shapely.get_coordinates(
-        shapely.line_interpolate_point(outline.exterior, np.arange(32) / 32, normalized=True)
-    )
-    outward = ring - ring.mean(axis=0)
-    outward /= patch.pixel_size_um * np.hypot(*outward.T)[:, None]
-    places = (ring - patch.corner - 0.5 + outwards_um[:, None, None] * outward).astype(np.float32)
-    return cv2.remap(plane, places, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+def _across(patches: Sequence[Patch], outwards_um: np.ndarray, *, blurred: bool = False) -> NDArray[np.float32]:
+    """Return the nuclear stain as (patch, distance from its outline, ray)."""
+    rings = shapely.get_exterior_ring(np.array([patch.outline for patch in patches], object))
+    points = shapely.line_interpolate_point(rings[:, None], np.arange(_RAYS) / _RAYS, normalized=True)
+    starts = shapely.get_coordinates(points).reshape(-1, _RAYS, 2)
+    rays = starts - starts.mean(axis=1, keepdims=True)
+    rays /= np.linalg.norm(rays, axis=2, keepdims=True)
+    values = np.empty((len(patches), len(outwards_um), _RAYS), np.float32)
+    for row, patch in enumerate(patches):
+        nuclear = cv2.extractChannel(patch.density, 0)  # in brightfield too, the first channel shows it best
+        if blurred:
+            side = max(3, round(0.4 / patch.pixel_size_um) | 1)
+            nuclear = cv2.blur(nuclear, (side, side))
+        places = starts[row] - patch.corner - 0.5 + outwards_um[:, None, None] / patch.pixel_size_um * rays[row]
+        values[row] = cv2.remap(
+            nuclear, places.astype(np.float32), None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
+        )
+    return values
 
 
 def suitability(shapes: NDArray[np.object_], clear_share: np.ndarray, pixel_size_um: float) -> NDArray[np.float64]:

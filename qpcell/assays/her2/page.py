@@ -35,13 +35,14 @@ def page(run: Run, result: Result, counter: Counter) -> dict[str, Any]:
         for each, shortlist in zip(nuclei.CLASSES, lists, strict=True):
             shortlist.add(table, np.where(table.in_classes([each.name]), ranks, np.nan))
     shown = ObjectTable.concat(each.table for each in lists)
-    tree, found, owners = shapely.STRtree(shown.geometry.to_shapely()), [], [np.empty(0, int)]
+    tree, found, owners = shapely.STRtree(shown.geometry.to_shapely()), [], [np.arange(len(shown))]
     for table in result.objects.batches():
         table = table[table.in_classes(PROBES)]
         signal, owner = tree.query(shapely.points(table.geometry.centroids()), "intersects")
         found.append(table[signal])
         owners.append(owner)
-    signals, owner = _ringed(ObjectTable.concat(found), counter.pixel_size_um), np.concatenate(owners)
+    marks = ObjectTable.concat([shown, _ringed(ObjectTable.concat(found), counter.pixel_size_um)])
+    owner = np.concatenate(owners)
 
     render = _renderer(run, counter)
     her2, cep17 = (shown.measurement(name) for name in PROBES)
@@ -50,8 +51,8 @@ def page(run: Run, result: Result, counter: Counter) -> dict[str, Any]:
         side_px = max(1.25 * (bounds[2:] - bounds[:2]).max(), _LEAST_SIDE_UM / counter.pixel_size_um)
         window = window_around(run.slide, (bounds[2:] + bounds[:2]) / 2, side_px)
         caption = f"{her2[row]:g} / {cep17[row]:g}" if her2[row] + cep17[row] > 0 else ""
-        marks = ObjectTable.concat([shown[row : row + 1], signals[owner == row]])
-        galleries.setdefault(name.split(": ")[-1], []).append(View.of(run.slide, window, caption, marks, 160, render))
+        view = View.of(run.slide, window, caption, marks[owner == row], 160, render)
+        galleries.setdefault(name.split(": ")[-1], []).append(view)
 
     counted = slice(len(lists[0].table))
     chart = Chart(
