@@ -103,6 +103,14 @@ class Inputs:
         circles = (shapely.Point(x + 55, y + 55).buffer(50) for x, y in product(corners, corners))
         tissue.save_regions(path, *((circle, "Tumor") for circle in circles))
 
+    def _summary_csv(self, path, error=0):
+        scores = np.random.default_rng(5000).normal([30, 0], [8, error], (1000 * self.times, 2)).sum(axis=1)
+        rows = (f"slide {number},{score:.1f}\n" for number, score in enumerate(scores))
+        path.write_text("slide,positive_percent\n" + "".join(rows), "utf-8")
+
+    def _manual_csv(self, path):
+        self._summary_csv(path, error=3)
+
     def _cells_geojson(self, path):
         qpcell.detect(self["he.svs"], path)
 

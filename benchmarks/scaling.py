@@ -3,6 +3,7 @@
 The words choose jobs by name.
 """
 
+import csv
 import shutil
 import sys
 import tempfile
@@ -21,7 +22,7 @@ from benchmarks.main_job import bare_onnx_seconds
 from qpcell.pipeline.workers import default_workers
 
 SCALE = {"pixel_size_um": PIXEL_UM}
-FLAGS = {"pixel_size_um": "pixel-size", "thresholds": "threshold", "shift_px": "shift", "simplify_px": "simplify"}
+FLAGS = {"pixel_size_um": "pixel-size", "thresholds": "threshold", "cutoffs": "cutoff"}
 AREA = "Nucleus: Area µm^2"
 
 # Name: the command, its inputs, its output and its options.
@@ -56,6 +57,7 @@ JOBS = {
     "evaluate": ("evaluate", ["other.geojson", "cells.geojson"], None, {}),
     "compare": ("compare", [], "", {"detections": "other.geojson", "truth": "cells.geojson"}),
     "consensus": ("consensus", ["cells.geojson", "other.geojson", "third.geojson"], "out.geojson", {}),
+    "agreement": ("agreement", ["summary.csv", "manual.csv"], None, {"score": "positive_percent", "cutoffs": [20]}),
 }
 
 
@@ -79,7 +81,9 @@ class Job:
         shutil.rmtree(self.folder, ignore_errors=True)
         words = [*self.command.split(), *self.files, *(["-o", self.output] if self.output else [])]
         for name, value in self.options.items():
-            words += [f"--{FLAGS.get(name, name).replace('_', '-')}", *([] if value is True else [str(value)])]
+            flag = f"--{FLAGS.get(name, name).replace('_', '-')}"
+            for each in value if isinstance(value, list) else [value]:
+                words += [flag] if each is True else [flag, str(each)]
         return run_timed([*QPCELL, *words])
 
     def in_python(self):
@@ -93,7 +97,7 @@ class Job:
             function(*files, **self.options, **({"output": self.output} if self.output else {}))
 
     def baseline_seconds(self):
-        """Parsing each file of objects and decoding each slide, once; where cells are detected, the network too."""
+        """Parsing each table or file of objects and decoding each slide, once; where cells are detected, the network too."""
         files = [*self.files, *(value for value in self.options.values() if isinstance(value, Path))]
         detects = self.command in ("detect", "ihc", "her2", "ploidy", "mitoses")
         return sum(read_seconds(path) for path in files) + (self._network_seconds() if detects else 0)
@@ -112,7 +116,11 @@ def read_seconds(path):
             windows = ((x, y, min(1024, width - x), min(1024, height - y)) for y, x in corners)
             list(pool.map(lambda window: slide.read(*window).size, windows))
 
-    return seconds_of((lambda: orjson.loads(path.read_bytes())) if path.suffix == ".geojson" else decode)
+    parsers = {
+        ".geojson": lambda: orjson.loads(path.read_bytes()),
+        ".csv": lambda: list(csv.reader(path.read_text("utf-8").splitlines())),
+    }
+    return seconds_of(parsers.get(path.suffix, decode))
 
 
 @cache
