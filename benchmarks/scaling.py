@@ -97,7 +97,7 @@ class Job:
             function(*files, **self.options, **({"output": self.output} if self.output else {}))
 
     def baseline_seconds(self):
-        """Parsing each table or file of objects and decoding each slide, once; where cells are detected, the network too."""
+        """Parsing each GeoJSON or CSV file and decoding each slide, once; where cells are detected, the network too."""
         files = [*self.files, *(value for value in self.options.values() if isinstance(value, Path))]
         detects = self.command in ("detect", "ihc", "her2", "ploidy", "mitoses")
         return sum(read_seconds(path) for path in files) + (self._network_seconds() if detects else 0)
