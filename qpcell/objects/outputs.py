@@ -26,11 +26,12 @@ def check_output(
     remedy = "Move it, choose another output, or give --overwrite."
     if not is_untouched(path) or (is_edited(path) and not or_derived):
         raise OutputError(f"{path} exists, and qpcell did not write it, or it was edited or copied since. {remedy}")
-    if command and is_geojson(path) and (maker := command_behind(path)) not in (command, None):
+    if command and (maker := command_behind(path)) not in (command, None):
         raise OutputError(f"{path} is a result of 'qpcell {maker}'. {remedy}")
 
 
 def is_edited(path: Path) -> bool:
+    """Has anything saved the file since its command did, `qpcell objects` included?"""
     return not is_untouched(path) or (is_geojson(path) and command_behind(path) is None)
 
 

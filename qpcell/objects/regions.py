@@ -1,6 +1,7 @@
 """Regions: the annotations that say where to work."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -88,9 +89,10 @@ class Regions:
     def names(self) -> tuple[str, ...]:
         """Each region's name, else its class; numbered where that would be ambiguous."""
         pairs = zip(self.table.extra("name"), self.table.class_names(), strict=True)
-        plain = [name or class_name or "Region" for name, class_name in pairs]
-        counts = dict(zip(*np.unique(plain, return_counts=True), strict=True))
-        return tuple(name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(plain, 1))
+        names = [name or class_name or "Region" for name, class_name in pairs]
+        while len(counts := Counter(names)) < len(names):  # a numbered name may be another region's own
+            names = [name if counts[name] == 1 else f"{name} ({number})" for number, name in enumerate(names, 1)]
+        return tuple(names)
 
     def __getitem__(self, rows: NDArray[np.bool_]) -> Self:
         return replace(self, table=self.table[rows], shapes=self.shapes[rows])

@@ -148,6 +148,27 @@ def test_merge_follows_an_id_only_where_the_objects_touch():
     assert [each["id"] == uid(1) for each in features_of(merged)] == [True, False]
 
 
+def test_merge_keeps_children_with_a_parent_that_gets_a_new_id():
+    family = [feature(members={"id": uid(1)}, objectType="annotation", childObjects=[feature(members={"id": uid(2)})])]
+    first, second = features_of(objects.merge([family, family], keep="all"))
+    assert first == family[0]
+    assert second["id"] != uid(1)
+    assert len(second["properties"]["childObjects"]) == 1
+
+
+def test_merge_takes_one_file_without_a_list(tmp_path):
+    path = saved(tmp_path, [cell("a", 0), cell("b", 1)])
+    assert [names(objects.merge(source)) for source in (path, str(path), read_objects(path))] == ["a"] * 3
+
+
+def test_regions_never_share_a_name(tmp_path):
+    drawn = [
+        feature(polygon(square(x)), objectType="annotation", name=n) for x, n in [(0, "A"), (20, "A"), (40, "A (1)")]
+    ]
+    rows = objects.convert(CELLS[:3], tmp_path / "a.csv", regions=drawn).to_pandas()
+    assert rows["region"].tolist() == ["A (1) (1)", "A (2)", "A (1) (3)"]
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -230,9 +251,10 @@ def test_commands_replace_their_own_output_but_not_a_persons_file(words, tmp_pat
     assert "a" in names(read_objects(drawn))
 
 
-def test_writing_spares_a_result_of_detect_and_an_edited_table(tmp_path):
+@pytest.mark.parametrize("name", ["a.geojson", "a.json", "a.json.gz"])
+def test_writing_spares_a_result_of_detect_and_an_edited_table(tmp_path, name):
     detected = read_objects({"type": "FeatureCollection", "qpcell": {"command": "detect"}, "features": CELLS})
-    result, table = detected.write(tmp_path / "a.geojson"), detected.write(tmp_path / "a.csv")
+    result, table = detected.write(tmp_path / name), detected.write(tmp_path / "a.csv")
     detected.write(result)
     with pytest.raises(OutputError, match="result of 'qpcell detect'"):
         objects.filter(detected, classes="Tumor").write(result)

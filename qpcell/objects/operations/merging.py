@@ -1,6 +1,7 @@
 """Several files as one, with each object in it once."""
 
 import logging
+import os
 import uuid
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -27,7 +28,11 @@ _AT_ONCE = 20_000
 
 
 def merge(
-    sources: Sequence[ObjectSource], *, keep: Keep = "first", min_iou: float = 0.5, slide: SlideSource | None = None
+    sources: ObjectSource | Sequence[ObjectSource],
+    *,
+    keep: Keep = "first",
+    min_iou: float = 0.5,
+    slide: SlideSource | None = None,
 ) -> Objects:
     """Join the objects of one slide, and of each set of duplicates keep the first, the last or the largest.
 
@@ -40,6 +45,8 @@ def merge(
         raise UsageError(f'There is no rule "{keep}". Choose from: {", ".join(get_args(Keep))}.')
     if not 0 < min_iou <= 1:
         raise UsageError(f"The overlap is {min_iou}, but must be more than 0 and at most 1.")
+    if isinstance(sources, str | os.PathLike | Objects):
+        sources = [sources]
     if not sources:
         raise UsageError("There is nothing to merge. Give at least one file.")
     inputs = [read_objects(source, slide=slide) for source in sources]
@@ -61,7 +68,7 @@ def merge(
         (kept, ids), start = plan(), 0
         for table in everything.batches():
             rows = slice(start, start + len(table))
-            yield replace(table, ids=ids[rows])[kept[rows]]
+            yield _with_ids(table, ids[rows])[kept[rows]]
             start = rows.stop
 
     slides = {each.slide_name: each.provenance["slide"] for each in inputs if "slide" in each.provenance}
@@ -127,6 +134,17 @@ def _survivors(pairs: Iterator[tuple[int, int]], priority: NDArray[Any]) -> NDAr
         if kept[better]:
             kept[worse] = False
     return kept[ranks]
+
+
+def _with_ids(table: ObjectTable, ids: NDArray[np.uint8]) -> ObjectTable:
+    """Children follow a parent whose id changes. The parent is the nearest earlier row with the id that they name."""
+    parents = table.parents.copy()
+    if parents.any() and not np.array_equal(ids, table.ids):
+        latest: dict[bytes, NDArray[np.uint8]] = {}
+        for row, (old, new) in enumerate(zip(table.ids, ids, strict=True)):
+            parents[row] = latest.get(parents[row].tobytes(), parents[row])
+            latest[old.tobytes()] = new
+    return replace(table, ids=ids, parents=parents)
 
 
 def _distinct(ids: NDArray[np.uint8]) -> NDArray[np.uint8]:
