@@ -1,11 +1,12 @@
 """UUIDs as rows of 16 bytes. A row of zeros means no id."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-UUID_PATTERN = r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+is_uuid = re.compile(r"[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}").fullmatch
 _DIGIT_PLACES = np.delete(np.arange(36), [8, 13, 18, 23])
 
 
@@ -18,6 +19,6 @@ def ids_to_text(ids: NDArray[np.uint8]) -> NDArray[np.bytes_]:
 
 
 def ids_from_text(texts: Sequence[str | None]) -> NDArray[np.uint8]:
-    """Convert texts that match `UUID_PATTERN`; an empty one or `None` means no id."""
-    digits = "".join([text or "0" * 32 for text in texts]).replace("-", "")
+    """Any text that is not a UUID means no id."""
+    digits = "".join([text if text and is_uuid(text) else "0" * 32 for text in texts]).replace("-", "")
     return np.frombuffer(bytes.fromhex(digits), np.uint8).reshape(-1, 16)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from shapely import GeometryType
 
-from qpcell.objects.classification import Classification, Color
+from qpcell.objects.classification import UNCLASSIFIED, Classification, Color
 from qpcell.objects.geometry import Geometries, owners_of
 
 Rows = slice | NDArray[np.integer] | NDArray[np.bool_]
@@ -43,6 +43,14 @@ class ObjectType(IntEnum):
     def label(self) -> str:
         """QuPath's `objectType`."""
         return "tmaCore" if self is ObjectType.TMA_CORE else self.name.lower()
+
+    @classmethod
+    def named(cls, label: str) -> ObjectType:
+        """The type with this label, in any letter case."""
+        for each in cls:
+            if each.label.casefold() == label.casefold():
+                return each
+        raise ValueError(f'There is no type "{label}". Choose from: {", ".join(each.label for each in cls)}.')
 
 
 class Extras(msgspec.Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -202,7 +210,7 @@ class ObjectTable:
         """Which rows have one of these classes, or a class derived from one? "Unclassified" names the rest."""
         wanted = list(names)
         found = [any(map(each.matches, wanted)) for each in self.classes]
-        return np.array([*found, "unclassified" in map(str.casefold, wanted)])[self.class_codes]
+        return np.array([*found, UNCLASSIFIED.casefold() in map(str.casefold, wanted)])[self.class_codes]
 
     def in_plane(self, z: int, t: int) -> NDArray[np.bool_]:
         return (self.planes[:, 1] == z) & (self.planes[:, 2] == t)

@@ -82,6 +82,40 @@ def test_an_edited_geodataframe_is_read_back():
     assert read_objects(frame).table().class_names().tolist() == ["Stroma"] * 5
 
 
+def test_a_frame_may_spell_a_type_in_any_case_and_its_faults_get_one_line():
+    frame = Objects.of(cells(2)).to_geopandas()
+    assert read_objects(frame.assign(object_type="Tile")).to_pandas()["object_type"].tolist() == ["tile"] * 2
+    with pytest.raises(InputError, match='no type "nucleus"'):
+        read_objects(frame.assign(object_type="nucleus"))
+    with pytest.raises(InputError, match="column class"):
+        read_objects(frame.assign(**{"class": ["Tumor", 1]}))
+
+
+def test_qupaths_geojson_keeps_its_properties_when_geopandas_saves_it_as_parquet(tmp_path):
+    tumour, derived = {"name": "Tumor", "color": [1, 2, 3]}, {"names": ["A", "B"], "color": [4, 5, 6]}
+    given = [
+        feature(members={"id": uid(1)}, objectType="cell", classification=tumour, measurements={"a": 0.5}),
+        feature(members={"id": uid(2)}, objectType="annotation", classification=derived, name="B"),
+    ]
+    frame = geopandas.read_file(saved(tmp_path, collection(*given)))
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert features_of(read_objects(tmp_path / "a.parquet")) == given
+    frame.assign(cluster=[7, 8]).to_parquet(tmp_path / "b.parquet")
+    assert read_objects(tmp_path / "b.parquet").table().measurements["cluster"].tolist() == [7, 8]
+
+
+def test_joined_tables_are_not_all_given_to_the_first_slide(tmp_path):
+    first, second = (
+        Objects.of(cells(count), {"slide": {"name": name}}).write(tmp_path / f"{name}.csv")
+        for name, count in [("A", 1500), ("B", 1)]
+    )
+    (tmp_path / "both.csv").write_bytes(first.read_bytes() + second.read_bytes())
+    assert (read_objects(first).provenance, read_objects(tmp_path / "both.csv").provenance) == (
+        {"slide": {"name": "A"}},
+        {},
+    )
+
+
 def test_pandas_has_the_rows_of_the_csv(tmp_path):
     objects = Objects(lambda: [cells(3), read_objects(EVERYTHING).table()], {"slide": {"name": "a"}})
     frame, written = objects.to_pandas(), pandas.read_csv(objects.write(tmp_path / "a.csv"))

@@ -1,10 +1,10 @@
 """GeoParquet: the columns of the CSV table, with the outlines and all else that it takes to get the objects back."""
 
 import json
-import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,15 +20,18 @@ from qpcell.objects.classification import Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.frames import CLASH_PREFIX, NUMBER_COLUMNS, PARQUET_COLUMNS, TEXT_COLUMNS, Texts, columns_of
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.ids import UUID_PATTERN, ids_from_text
+from qpcell.objects.ids import ids_from_text
 from qpcell.objects.table import ABSENT, DEFAULT_PLANE, Extras, ObjectTable, ObjectType, coded, decoded, is_absent
+from qpcell.slides.locations import explain
 
 with needs_extra("tables", "Parquet"):
     import pyarrow as pa
     import pyarrow.parquet as pq
 
 _GROUP_ROWS = 10_000
+_BAD_TABLE = (OSError, ValueError, LookupError, TypeError, pa.ArrowException, shapely.errors.ShapelyError)
 _FIXED = TEXT_COLUMNS + NUMBER_COLUMNS + PARQUET_COLUMNS
+_PROPERTIES = ("id", "objectType", "name", "color", "classification", "measurements", "metadata")
 _WKB: dict[str, Any] = {"encoding": "WKB", "geometry_types": [], "crs": None}  # no CRS key means degrees
 _GEO = {"version": "1.1.0", "primary_column": "geometry", "columns": {"geometry": _WKB, "nucleus_geometry": _WKB}}
 
@@ -130,8 +133,11 @@ def read(path: Path, slide: object = None) -> Objects:
 
 def from_frame(frame: Any) -> Objects:
     """Take back a GeoDataFrame with the columns of `to_geopandas`."""
-    rows = pa.RecordBatch.from_pandas(frame.to_wkb(), preserve_index=False)
-    return Objects.of(_table(rows, frame.geometry.name))
+    try:
+        rows = pa.RecordBatch.from_pandas(frame.to_wkb(), preserve_index=False)
+        return Objects.of(_table(rows, frame.geometry.name))
+    except _BAD_TABLE as error:
+        raise InputError(f"The GeoDataFrame is not a table of objects: {explain(error)}.") from error
 
 
 @contextmanager
@@ -141,9 +147,10 @@ def _opened(path: Path) -> Iterator[pq.ParquetFile]:
             yield file
     except QpcellError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, pa.ArrowException, shapely.errors.ShapelyError) as error:
-        cause = " ".join(str(error).split())[:120]
-        raise InputError(f"{path} is damaged or is not a table of objects ({cause}). Write it again.") from error
+    except _BAD_TABLE as error:
+        raise InputError(
+            f"{path} is damaged or is not a table of objects ({explain(error)}). Write it again."
+        ) from error
 
 
 def _table(rows: pa.RecordBatch, outline: str) -> ObjectTable:
@@ -156,14 +163,12 @@ def _table(rows: pa.RecordBatch, outline: str) -> ObjectTable:
             raise ValueError("it holds a GeometryCollection")
         return Geometries.from_shapely(shapes)
 
-    def ids(name: str) -> NDArray[np.uint8]:
-        return ids_from_text([text if text and re.fullmatch(UUID_PATTERN, text) else None for text in values(name)])
-
+    if "objectType" in rows.schema.names and "object_type" not in rows.schema.names:
+        return _from_properties(rows, outline)
     pairs, pair_codes = coded(zip(values("class"), values("class_color"), strict=True))
     classes, codes = coded(Classification.parse(name, tuple(bytes.fromhex((rgb or "")[1:]))) for name, rgb in pairs)
     regions, region_codes = coded(values("region"))
     labels, label_codes = coded(values("object_type"))
-    types = {each.label: each for each in ObjectType}
     planes = [
         [default if value is None else value for value in values(name, "int32")]
         for name, default in zip("czt", DEFAULT_PLANE, strict=True)
@@ -172,9 +177,9 @@ def _table(rows: pa.RecordBatch, outline: str) -> ObjectTable:
     return ObjectTable.of(
         geometries(outline),
         nucleus=None if nucleus.is_empty.all() else nucleus,
-        object_type=decoded([types[each] for each in labels], label_codes, ObjectType.ANNOTATION),
-        ids=ids("id"),
-        parents=ids("parent_id"),
+        object_type=decoded([ObjectType.named(each) for each in labels], label_codes, ObjectType.ANNOTATION),
+        ids=ids_from_text(values("id")),
+        parents=ids_from_text(values("parent_id")),
         classes=classes,
         class_codes=codes[pair_codes],
         regions=regions,
@@ -183,6 +188,20 @@ def _table(rows: pa.RecordBatch, outline: str) -> ObjectTable:
         measurements=dict(_measurements(rows)),
         extras=list(_extras(values("extras"), values("name"))),
     )
+
+
+def _from_properties(rows: pa.RecordBatch, outline: str) -> ObjectTable:
+    """QuPath's GeoJSON after a trip through GeoPandas, which makes a column of each property."""
+    from qpcell.objects.formats.geojson.reader import from_memory
+
+    names = [name for name in _PROPERTIES if name in rows.schema.names]
+    shapes = shapely.from_wkb(rows[outline].cast("binary").to_pylist())
+    features = [
+        {"type": "Feature", "geometry": shape, "properties": properties}
+        for shape, properties in zip(shapes, rows.select(names).to_pylist(), strict=True)
+    ]
+    table = from_memory(features).table()
+    return replace(table, measurements=table.measurements | dict(_measurements(rows.drop_columns(names))))
 
 
 def _measurements(rows: pa.RecordBatch) -> Iterator[tuple[str, NDArray[np.floating]]]:

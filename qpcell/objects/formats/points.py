@@ -11,16 +11,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpcell.errors import InputError
-from qpcell.objects.classification import Classification
+from qpcell.objects.classification import UNCLASSIFIED, Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.spreadsheet import Rows, Sheet
 from qpcell.objects.frames import CLASH_PREFIX, NUMBER_COLUMNS, TEXT_COLUMNS
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.ids import UUID_PATTERN, ids_from_text
+from qpcell.objects.ids import ids_from_text
 from qpcell.objects.table import ABSENT, Extras, ObjectTable, ObjectType, coded
 from qpcell.objects.validity import MAX_COORDINATE_PX
 from qpcell.slides.locations import slide_name
-from qpcell.slides.opening import open_slide
+from qpcell.slides.opening import SlideSource, open_slide
 
 logger = logging.getLogger(__name__)
 
@@ -57,17 +57,21 @@ class _Layout:
     z_and_t: tuple[int, ...] = ()
     """Only in qpcell's own tables, as z may be a distance in others."""
 
+    @property
+    def is_own(self) -> bool:
+        return bool(self.z_and_t)
 
-def read(path: Path, slide: Any) -> Objects:
+
+def read(path: Path, slide: SlideSource | None) -> Objects:
     sheet = Sheet(path, lambda keys: bool(_coordinates(keys)), 'columns named "x" and "y", in pixels')
-    first = sheet.rows(1000)
-    layout = _layout(sheet, first)
+    layout = _layout(sheet)
+    wants_names = "slide" in layout.texts and (layout.is_own or slide is not None)
+    names = sheet.distinct(layout.texts["slide"]) if wants_names else set()
     pixel_size = wanted = None
     if slide is not None:
         with open_slide(slide) as opened:
-            pixel_size, wanted = opened.pixel_size_xy_um, _own_rows(sheet, layout.texts.get("slide"), opened.name)
-    names = set(first.texts(layout.texts["slide"])) - {""} if layout.z_and_t else ()
-    provenance: dict[str, Any] = {"slide": {"name": min(names)}} if len(names) == 1 else {}
+            pixel_size, wanted = opened.pixel_size_xy_um, _spellings(path, names, opened.name)
+    provenance: dict[str, Any] = {"slide": {"name": min(names)}} if layout.is_own and len(names) == 1 else {}
     if layout.in_um and pixel_size is None:
         provenance["in_um"] = True
         provenance["unplaced"] = (
@@ -88,7 +92,7 @@ def read(path: Path, slide: Any) -> Objects:
     return Objects(batches, provenance)
 
 
-def _layout(sheet: Sheet, first: Rows) -> _Layout:
+def _layout(sheet: Sheet) -> _Layout:
     own = [*TEXT_COLUMNS, *NUMBER_COLUMNS]
     if sheet.names[: len(own)] == own:
         x, y, z, t = map(own.index, NUMBER_COLUMNS)
@@ -98,7 +102,7 @@ def _layout(sheet: Sheet, first: Rows) -> _Layout:
     texts = {role: at for role, at in found.items() if at is not None}
     if "class" in texts and sheet.keys[texts["class"]] == "label":
         # A "label" that counts the rows is the object's number, as in scikit-image.
-        labels = first.texts(texts["class"])
+        labels = sheet.rows(1000).texts(texts["class"])
         if len(set(labels)) == len(labels) > 3 and all(map(str.isdecimal, labels)):
             del texts["class"]
     pairs = _coordinates(sheet.keys)
@@ -109,7 +113,7 @@ def _layout(sheet: Sheet, first: Rows) -> _Layout:
 
 def _points(rows: Rows, layout: _Layout, scale: tuple[float, float]) -> Geometries:
     # In qpcell's own tables, an object with no outline has NaN for a centroid.
-    blank = np.nan if layout.z_and_t else None
+    blank = np.nan if layout.is_own else None
     axes = (_bounded(rows, at, rows.numbers(at, blank=blank), MAX_COORDINATE_PX) for at in (layout.x, layout.y))
     xy = np.column_stack(list(axes)) / scale
     points, missing = Geometries.from_points(xy), np.flatnonzero(np.isnan(xy).any(axis=1))
@@ -134,14 +138,13 @@ def _coordinates(keys: list[str]) -> list[_Coordinates]:
     return [pair for _, pair in sorted(ranked, key=lambda each: each[0])]
 
 
-def _own_rows(sheet: Sheet, column: int | None, name: str) -> set[str] | None:
+def _spellings(path: Path, listed: set[str], name: str) -> set[str] | None:
     """If the sheet covers several slides, return how it spells this one."""
-    listed = set() if column is None else {each for rows in sheet.blocks() for each in rows.texts(column)}
-    if len(listed - {""}) < 2:
+    if len(listed) < 2:
         return None
-    if own := {each for each in listed if each and name.casefold() in (each.casefold(), slide_name(each).casefold())}:
+    if own := {each for each in listed if name.casefold() in (each.casefold(), slide_name(each).casefold())}:
         return own
-    raise InputError(f"{sheet.path} has points of {len(listed)} slides, and none is named {name}. Check the names.")
+    raise InputError(f"{path} has points of {len(listed)} slides, and none is named {name}. Check the names.")
 
 
 def _measurements(rows: Rows, columns: list[int], unreadable: set[int]) -> dict[str, NDArray[np.float64]]:
@@ -162,7 +165,9 @@ def _table(points: Geometries, texts: dict[str, list[str]], measurements: dict[s
         return coded(texts[role]) if role in texts else (("",), np.zeros(len(points), np.int32))
 
     class_names, class_codes = codes("class")
-    parsed = (None if name.casefold() == "unclassified" else Classification.parse(name) for name in class_names)
+    parsed = (
+        None if name.casefold() == UNCLASSIFIED.casefold() else Classification.parse(name) for name in class_names
+    )
     classes, recoded = coded(parsed)
     type_names, type_codes = codes("object_type")
     # A point has no nucleus or boundary, so a cell's row becomes a detection.
@@ -172,8 +177,8 @@ def _table(points: Geometries, texts: dict[str, list[str]], measurements: dict[s
     return ObjectTable.of(
         points,
         object_type=np.take(types, type_codes),
-        ids=_ids(texts.get("id")),
-        parents=_ids(texts.get("parent_id")),
+        ids=ids_from_text(texts["id"]) if "id" in texts else 0,
+        parents=ids_from_text(texts["parent_id"]) if "parent_id" in texts else 0,
         classes=classes,
         class_codes=recoded[class_codes],
         regions=regions,
@@ -181,8 +186,3 @@ def _table(points: Geometries, texts: dict[str, list[str]], measurements: dict[s
         measurements=measurements,
         extras=[Extras(name=name) if name else None for name in texts.get("name", ())],
     )
-
-
-def _ids(texts: list[str] | None) -> NDArray[np.uint8] | int:
-    is_id = re.compile(UUID_PATTERN).fullmatch
-    return ids_from_text([text if is_id(text) else None for text in texts]) if texts and any(texts) else 0

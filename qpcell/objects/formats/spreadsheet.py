@@ -86,6 +86,10 @@ class Sheet:
         *columns, lines = list(zip(*islice(self._rows(), count), strict=True)) or [()] * (len(self.names) + 1)
         return Rows(self, columns, lines)
 
+    def distinct(self, column: int) -> set[str]:
+        """Return the texts of a whole column, other than the empty one."""
+        return {unguarded(cell.strip()) for cell in {row[column] for row in self._rows()}} - {""}
+
     @cached_property
     def decimal_mark(self) -> str | None:
         """What the first rows show, or else what the separator suggests; `None` if neither settles it."""

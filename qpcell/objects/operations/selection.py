@@ -52,7 +52,10 @@ def filter(
     missing or NaN value fails. An object is in a region if its centroid is inside or on the edge, in the same plane.
     """
     classes, not_classes, where = listed(classes), listed(not_classes), listed(where)
-    wanted_types = [_object_type(name) for name in listed(types)]
+    try:
+        wanted_types = [ObjectType.named(name) for name in listed(types)]
+    except ValueError as error:
+        raise UsageError(str(error)) from None
     conditions = [_condition(text) for text in where]
     objects = read_objects(source, slide=slide)
     areas = regions_for(objects, regions, region_class, exclude_class, slide)
@@ -75,8 +78,9 @@ def filter(
                 inside, table = located(table, areas)
                 table = table[inside]
             yield table
-        for name in names if len(objects) else ():
-            name.check_found()
+        if len(objects):
+            for name in names:
+                name.check_found()
         for missing in sorted(unmet):
             logger.warning('No object has the class "%s". `qpcell objects summary` lists the classes.', missing)
 
@@ -116,13 +120,6 @@ def located(table: ObjectTable, regions: Regions) -> tuple[NDArray[np.bool_], Ob
         inside[rows], found = areas.locate(centroids[rows])
         codes[rows] = np.append(here, -1)[found]
     return inside, replace(table, regions=regions.names, region_codes=codes)
-
-
-def _object_type(name: str) -> ObjectType:
-    types = {each.label.casefold(): each for each in ObjectType}
-    if name.casefold() not in types:
-        raise UsageError(f'There is no type "{name}". Choose from: {", ".join(each.label for each in ObjectType)}.')
-    return types[name.casefold()]
 
 
 def _condition(text: str) -> tuple[str, Any, float]:

@@ -25,11 +25,12 @@ from qpcell.objects.formats.geojson.features import (
 from qpcell.objects.formats.geojson.loose_geometry import NO_GEOMETRY
 from qpcell.objects.formats.geojson.loose_values import read_classification
 from qpcell.objects.geometry import Geometries, offsets_of, ranges
-from qpcell.objects.ids import UUID_PATTERN, ids_from_text
+from qpcell.objects.ids import ids_from_text
 from qpcell.objects.table import ABSENT, DEFAULT_PLANE, Extras, ObjectTable, ObjectType, coded
 
-_IS_UUID = re.compile(UUID_PATTERN).fullmatch
 _SPACE = b" \t\r\n"
+_NOTHING: dict[str, Any] = {}
+_NO_EXTRAS = Extras()
 
 
 class IrregularCoordinatesError(Exception):
@@ -43,7 +44,7 @@ def table_of(features: Sequence[Feature]) -> ObjectTable:
     """Return the features as they stand in the file: rings may still be open."""
     outlines = [feature.geometry for feature in features]
     nuclei = [feature.nucleus_geometry or NO_GEOMETRY for feature in features]
-    ids = [feature.id if _IS_UUID(feature.id) else "" for feature in features]
+    ids = ids_from_text([feature.id for feature in features])
     class_texts, text_codes = coded([bytes(feature.properties.classification) for feature in features])
     classes, class_codes = coded([read_classification(text)[0] for text in class_texts])
     return ObjectTable.of(
@@ -55,13 +56,13 @@ def table_of(features: Sequence[Feature]) -> ObjectTable:
             else LEGACY_TYPES.get(feature.id, ObjectType.ANNOTATION)
             for feature in features
         ],
-        ids=ids_from_text(ids),
+        ids=ids,
         parents=ids_from_text([getattr(feature, "parent_id", "") for feature in features]),
         classes=classes,
         class_codes=class_codes[text_codes],
         plane=_planes(outlines),
         measurements=_measurements([feature.properties.measurements for feature in features]),
-        extras=list(map(_extras, features, ids)),
+        extras=list(map(_extras, features, ids.any(axis=1).tolist())),
     )
 
 
@@ -167,10 +168,10 @@ def _measurements(rows: Sequence[Any]) -> dict[str, NDArray[np.float64]]:
     return columns
 
 
-def _extras(feature: Feature, uuid: str) -> Extras | None:
+def _extras(feature: Feature, has_uuid: bool) -> Extras | None:
     given, nucleus = feature.properties, feature.nucleus_geometry
     tidied = feature if isinstance(feature, TidiedFeature) else None
-    foreign_id = None if uuid or feature.id in LEGACY_TYPES else feature.id or None
+    foreign_id = None if has_uuid or feature.id in LEGACY_TYPES else feature.id or None
     extras = Extras(
         name=given.name,
         color=given.color,
@@ -184,7 +185,3 @@ def _extras(feature: Feature, uuid: str) -> Extras | None:
         foreign_properties=tidied.foreign_properties if tidied else _NOTHING,
     )
     return None if extras == _NO_EXTRAS else extras
-
-
-_NOTHING: dict[str, Any] = {}
-_NO_EXTRAS = Extras()

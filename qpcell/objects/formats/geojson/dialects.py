@@ -4,7 +4,6 @@ The verdicts follow `QuPathTypeAdapters` and `GsonTools` in QuPath 0.6 and 0.7.
 """
 
 import json
-import re
 import uuid
 from collections.abc import Iterator
 from contextlib import suppress
@@ -22,7 +21,7 @@ from qpcell.objects.formats.geojson.features import (
 from qpcell.objects.formats.geojson.findings import BAD_TYPE, Note, changed, refused, skipped
 from qpcell.objects.formats.geojson.loose_geometry import NO_GEOMETRY, circle, is_geometry, tidy_geometry
 from qpcell.objects.formats.geojson.loose_values import as_number, as_text, tidy_color, tidy_measurements
-from qpcell.objects.ids import UUID_PATTERN
+from qpcell.objects.ids import is_uuid
 from qpcell.objects.table import ObjectType
 
 _CLASS_KEYS = ("class", "class_name", "className", "label")
@@ -98,8 +97,8 @@ def _feature(value: dict[str, Any], parent_id: str, note: Note) -> Iterator[Tidi
     if "objectType" not in others and others.get("classification") is None:
         others["classification"] = _foreign_class(others, note)
     object_type = _object_type(others, own_id, note)
-    if not re.fullmatch(UUID_PATTERN, own_id):
-        own_id = others.pop("id") if re.fullmatch(UUID_PATTERN, str(others.get("id"))) else ""
+    if not is_uuid(own_id):
+        own_id = others.pop("id") if is_uuid(str(others.get("id"))) else ""
     if own_id or not isinstance(foreign_id, str | int) or foreign_id in LEGACY_TYPES:
         foreign_id = None
 
