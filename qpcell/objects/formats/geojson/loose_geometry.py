@@ -1,17 +1,22 @@
 """Geometries as other writers give them, judged as QuPath's `ROITypeAdapters` judges them."""
 
 import math
-from typing import Any
+import sys
+from contextlib import suppress
+from typing import Annotated, Any
 
 import msgspec
 import numpy as np
 
+from qpcell.objects.formats.drawings import UNIT_CIRCLE
 from qpcell.objects.formats.geojson.features import COORDINATE_DEPTHS, Geometry, Plane
 from qpcell.objects.formats.geojson.findings import Note, changed, refused
 from qpcell.objects.formats.geojson.loose_values import as_number, as_plain_integer, as_text
 
 NO_GEOMETRY = Geometry("", msgspec.Raw())  # type: ignore[arg-type]
 _NAMES = {name.casefold(): name for name in (*COORDINATE_DEPTHS, "GeometryCollection")}
+_Finite = Annotated[float, msgspec.Meta(ge=-sys.float_info.max, le=sys.float_info.max)]
+_PLAIN_POSITIONS = list[tuple[_Finite, _Finite]]
 
 
 def is_geometry(value: Any) -> bool:
@@ -50,8 +55,7 @@ def tidy_geometry(value: Any, key: str, note: Note, *, needed: bool) -> Geometry
 
 
 def circle(point: Geometry, radius: float) -> Geometry:
-    angles = np.arange(101) % 100 * (2 * np.pi / 100)
-    ring = msgspec.json.decode(point.coordinates) + radius * np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    ring = msgspec.json.decode(point.coordinates) + radius * np.vstack([UNIT_CIRCLE, UNIT_CIRCLE[:1]])
     return Geometry("Polygon", msgspec.Raw(msgspec.json.encode([ring.tolist()])), point.plane, is_ellipse=True)
 
 
@@ -90,6 +94,9 @@ def _positions(value: Any, depth: int, note: Note) -> list[Any]:
     """Return the nested positions with two numbers each, leaving out whatever is empty."""
     if not isinstance(value, list):
         raise ValueError("has coordinates that are not nested arrays of numbers")
+    if depth == 1:
+        with suppress(msgspec.ValidationError):  # nearly every ring is in order, which msgspec checks in one call
+            return msgspec.convert(value, _PLAIN_POSITIONS)
     if depth:
         return [kept for each in value if (kept := _positions(each, depth - 1, note))]
     if not value:
