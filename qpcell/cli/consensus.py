@@ -40,12 +40,12 @@ def consensus(
     qpcell consensus first.geojson second.geojson third.csv -o reference.geojson
     qpcell consensus clicks.csv --slide field.tif --model brightfield --model watershed -o refined.geojson
     """
-    from qpcell.evaluation.reference import beside
+    from qpcell.evaluation.reference import beside, review_output
     from qpcell.report.consensus import contributors, headline
 
     page = checked_page(beside(output, "html", "consensus.html"), [files], options)
     with progress_display("consensus") as progress:
         result = qpcell.consensus(files or (), output, progress=progress, **options)
     qpcell.write_report(result, page, overwrite=options.get("overwrite", False))
-    say(f"Wrote {output}, {beside(output, 'review.geojson', 'review')} and {page}")
+    say(f"Wrote {output}, {review_output(output)} and {page}")
     show(result.to_dict(), f"{headline(result)}\n\n{contributors(result)}", as_json)

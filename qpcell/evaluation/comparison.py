@@ -16,23 +16,14 @@ import shapely
 from scipy.spatial import KDTree
 
 from qpcell.errors import UsageError
-from qpcell.evaluation.detecting import Detector, DetectorOptions, repeated_run
+from qpcell.evaluation.detecting import DetectorOptions, Runner, repeated_run
+from qpcell.evaluation.inputs import Inputs, pair_images
 from qpcell.evaluation.marks import Marks
 from qpcell.evaluation.outputs import destinations, file_names
 from qpcell.evaluation.results import Evaluation, ImageScore, plain
 from qpcell.evaluation.rule import Method, Rule
 from qpcell.evaluation.scoring import Trial, pooled
-from qpcell.evaluation.sources import (
-    MarkSource,
-    Source,
-    distinct_names,
-    open_named,
-    open_slides,
-    open_source,
-    pair_images,
-    several_sources,
-    slide_for,
-)
+from qpcell.evaluation.sources import MarkSource, Source, distinct_names, several_sources
 from qpcell.evaluation.statistics import Estimate, bootstrap, holm, wilcoxon
 from qpcell.evaluation.sweep import Sweep, sweep_image
 from qpcell.objects.regions import Regions
@@ -135,34 +126,33 @@ def compare(
     slides, models, detections = several(slides), several(models), several_sources(detections)
     if not models and (sweep or not detections):
         raise UsageError("There is nothing to run. Add a --model for each detector.")
-    detectors, files = Detector.of_each(models, options), open_named(detections, "detector")
-    entrants: list[Detector | Source] = [*detectors, *files]
+    detectors, inputs = Runner.of_each(models, options), Inputs(slides, regions)
+    files, reference = inputs.sources(detections, "detector"), inputs.source(truth, "truth")
+    entrants: list[Runner | Source] = [*detectors, *files]
     entries = [_Entry(name, each) for name, each in zip(distinct_names(entrants), entrants, strict=True)]
-    slide_source, reference = open_slides(slides), open_source(truth, "truth")
-    region_source = [] if regions is None else [open_source(regions, "regions")]
-    images, unpaired = pair_images([*slide_source, reference, *files, *region_source], skip_unpaired=skip_unpaired)
+    images, unpaired = pair_images([inputs.slides, reference, *files, inputs.regions], skip_unpaired=skip_unpaired)
     if output is not None:
-        inputs = [*slides, truth, *detections, regions]
+        given = [*slides, truth, *detections, regions]
         for entry, folder in zip(entries, file_names([each.name.replace(".", "_") for each in entries]), strict=True):
-            entry.paths = destinations(Path(output) / folder, images, inputs, "evaluate", overwrite)
+            entry.paths = destinations(Path(output) / folder, images, given, "evaluate", overwrite)
 
     fields = {}
     for done, image in enumerate(images):
-        with slide_for(slide_source, image, pixel_size_um) as slide:
+        with inputs.slide(image, pixel_size_um) as slide:
             theirs = reference.marks(image, slide, pixel_size_um)
-            areas = [each.regions(image, slide) for each in region_source] or theirs.marked_areas()
+            areas = inputs.areas(image, slide) or theirs.marked_areas()
             found: list[Marks] = []
             for entry in entries:
                 progress("Comparing", (done + len(found) / len(entries)) / len(images))
                 found.append(entry.marks(image, slide, areas, pixel_size_um))
             shared = _shared_rule(rule, slide, found, theirs)
             trials = [Trial.of(image, ours, theirs, shared, areas) for ours in found]
-            if slide is not None:
+            if slide and inputs.slides:
                 channel = next(filter(None, (each.channel for each in found)), None)
-                fields[image] = Field(slide_source[0].entry(image), _dense_window(trials[0], slide), channel)
+                fields[image] = Field(inputs.slides.entry(image), _dense_window(trials[0], slide), channel)
             for entry, trial in zip(entries, trials, strict=True):
                 entry.record(trial, fields.get(image))
-                if sweep and isinstance(entry.entrant, Detector):
+                if sweep and isinstance(entry.entrant, Runner):
                     entry.sweeps.append(sweep_image(entry.entrant, slide, areas, trial))
     return Comparison(_ranked([entry.contender(rule, unpaired) for entry in entries]), fields)
 
@@ -172,7 +162,7 @@ class _Entry:
     """What is gathered about one detector as the images go by."""
 
     name: str
-    entrant: Detector | Source
+    entrant: Runner | Source
     paths: dict[str, Path] = field(default_factory=dict)
     scores: list[ImageScore] = field(default_factory=list)
     by_matching: dict[Method, list[ImageScore]] = field(default_factory=dict)

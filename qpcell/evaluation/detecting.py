@@ -31,14 +31,14 @@ class DetectorOptions(TypedDict, total=False):
 
 
 @dataclass(frozen=True)
-class Detector:
+class Runner:
     """A `--model`, with the options of `detect` to run it with."""
 
     model: str
     options: dict[str, Any]
 
     @classmethod
-    def of_each(cls, models: Sequence[str], options: Any) -> list[Detector]:
+    def of_each(cls, models: Sequence[str], options: Any) -> list[Runner]:
         """Fail on a wrong name or option before any work."""
         if unknown := options.keys() - DetectorOptions.__optional_keys__:
             raise UsageError(f'There is no option "{min(unknown)}".')
@@ -53,7 +53,7 @@ class Detector:
         spec = parse_model(self.model)
         return str(replace(spec, members=tuple(replace(each, name=file_name(each.name)) for each in spec.members)))
 
-    def at_threshold(self, threshold: float) -> Detector:
+    def at_threshold(self, threshold: float) -> Runner:
         return replace(self, model=with_threshold(self.model, threshold))
 
     def detect(self, slide: Slide | None, areas: Sequence[Regions]) -> Objects:

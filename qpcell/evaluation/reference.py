@@ -11,23 +11,15 @@ from typing import Any, Unpack
 import numpy as np
 
 from qpcell.errors import UsageError
-from qpcell.evaluation.detecting import Detector, DetectorOptions
+from qpcell.evaluation.detecting import DetectorOptions, Runner
 from qpcell.evaluation.fusion import Points
+from qpcell.evaluation.inputs import Inputs, pair_images
 from qpcell.evaluation.outputs import destinations, is_file_name
 from qpcell.evaluation.panel import Panel
 from qpcell.evaluation.results import plain
 from qpcell.evaluation.rule import Limit, Rule
 from qpcell.evaluation.scores import Counts
-from qpcell.evaluation.sources import (
-    MarkSource,
-    distinct_names,
-    open_named,
-    open_slides,
-    open_source,
-    pair_images,
-    several_sources,
-    slide_for,
-)
+from qpcell.evaluation.sources import MarkSource, distinct_names, several_sources
 from qpcell.evaluation.statistics import Estimate, mean_of
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.registry import format_of
@@ -134,31 +126,27 @@ def consensus(
     slides, models = several(slides), several(models)
     if models and not slides:
         raise UsageError("A --model needs a --slide to run on.")
-    rule = Rule(None, 0.5, max_distance_um, max_distance_px, pixel_size_um)
-    by_hand = open_named(files, "annotator")
-    sources = [*by_hand, *open_named(detections, "detector")]
-    detectors = Detector.of_each(models, options)
+    rule = Rule(max_distance_um=max_distance_um, max_distance_px=max_distance_px, pixel_size_um=pixel_size_um)
+    inputs = Inputs(slides, regions)
+    by_hand = inputs.sources(files, "annotator")
+    sources = [*by_hand, *inputs.sources(detections, "detector")]
+    detectors = Runner.of_each(models, options)
     if len(sources) + len(detectors) < 2:
         raise UsageError("A consensus needs at least two annotators or detectors.")
-    slide_source = open_slides(slides)
-    region_source = [] if regions is None else [open_source(regions, "regions")]
-    images, unpaired = pair_images([*slide_source, *sources, *region_source], skip_unpaired=skip_unpaired)
-    inputs = [*files, *detections, *slides, regions]
+    images, unpaired = pair_images([inputs.slides, *sources, inputs.regions], skip_unpaired=skip_unpaired)
     paths, review_paths = {}, {}
     if output is not None:
-        paths = destinations(Path(output), images, inputs, "consensus", overwrite)
-        review_paths = destinations(
-            beside(Path(output), "review.geojson", "review"), images, inputs, "consensus", overwrite
-        )
+        given = [*files, *detections, *slides, regions]
+        paths = destinations(Path(output), images, given, "consensus", overwrite)
+        review_paths = destinations(review_output(Path(output)), images, given, "consensus", overwrite)
 
     names = distinct_names([*sources, *detectors])
     panels: dict[str, Panel] = {}
     for done, image in enumerate(images):
         progress("Building the consensus", done / len(images))
-        with slide_for(slide_source, image, pixel_size_um) as slide:
+        with inputs.slide(image, pixel_size_um) as slide:
             marks = [source.marks(image, slide, pixel_size_um) for source in sources]
-            areas = [each.regions(image, slide) for each in region_source]
-            areas = areas or [area for each in marks for area in each.marked_areas()]
+            areas = inputs.areas(image, slide) or [area for each in marks for area in each.marked_areas()]
             marks += [detector.run(slide, areas) for detector in detectors]
         is_detector = [at >= len(by_hand) or bool(each.models) for at, each in enumerate(marks)]
         panels[image] = Panel.of(image, names, marks, is_detector, areas, rule.on(slide), min_votes)
@@ -190,6 +178,10 @@ def consensus(
             points = points.map(lambda table: table[table.geometry.is_point])
         points.write(path, overwrite=overwrite)
     return result
+
+
+def review_output(output: Path) -> Path:
+    return beside(output, "review.geojson", "review")
 
 
 def beside(output: Path, suffix: str, in_folder: str) -> Path:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from qpcell.errors import InputError
+from qpcell.evaluation.inputs import Inputs, pair_images
 from qpcell.evaluation.marks import Marks, check_same_image
 from qpcell.evaluation.matching import Matching, match_outlines
 from qpcell.evaluation.outputs import destinations
@@ -21,7 +22,7 @@ from qpcell.evaluation.results import Confusion, Cost, Evaluation, ImageScore, h
 from qpcell.evaluation.review import outcomes
 from qpcell.evaluation.rule import Limit, Method, Rule, match_by_distance
 from qpcell.evaluation.scores import Counts, OutlineCounts
-from qpcell.evaluation.sources import MarkSource, open_slides, open_source, pair_images, slide_for
+from qpcell.evaluation.sources import MarkSource
 from qpcell.objects.collection import Objects
 from qpcell.objects.regions import Regions
 from qpcell.pipeline.options import several
@@ -57,19 +58,19 @@ def evaluate(
     0.5
     """
     rule = Rule(matching, min_iou, max_distance_um, max_distance_px, pixel_size_um)
-    sources = [open_source(predicted, "predicted"), open_source(truth, "truth")]
-    sources += [] if regions is None else [open_source(regions, "regions")]
-    slide_source = open_slides(several(slides))
-    names, unpaired = pair_images([*sources, *slide_source], skip_unpaired=skip_unpaired)
-    inputs = [predicted, truth, regions, *several(slides)]
-    paths = {} if review is None else destinations(Path(review), names, inputs, "evaluate", overwrite)
+    slides = several(slides)
+    inputs = Inputs(slides, regions)
+    found, reference = inputs.source(predicted, "predicted"), inputs.source(truth, "truth")
+    names, unpaired = pair_images([found, reference, inputs.regions, inputs.slides], skip_unpaired=skip_unpaired)
+    given = [predicted, truth, regions, *slides]
+    paths = {} if review is None else destinations(Path(review), names, given, "evaluate", overwrite)
     images = []
     for name in names:
-        with slide_for(slide_source, name, pixel_size_um) as slide:
-            ours = sources[0].marks(name, slide, pixel_size_um, any_size=True)
+        with inputs.slide(name, pixel_size_um) as slide:
+            ours = found.marks(name, slide, pixel_size_um, any_size=True)
             size_um = pixel_size_um or ours.provenance.get("slide", {}).get("pixel_size_xy_um")
-            theirs = sources[1].marks(name, slide, size_um, any_size=ours.are_large)
-            areas = theirs.marked_areas() if regions is None else [sources[2].regions(name, slide)]
+            theirs = reference.marks(name, slide, size_um, any_size=ours.are_large)
+            areas = inputs.areas(name, slide) or theirs.marked_areas()
             trial = Trial.of(name, ours, theirs, rule.on(slide), areas)
         images.append(trial.score())
         if paths:

@@ -1,13 +1,11 @@
-"""Files, folders and tables of marks, and which of their images belong together."""
+"""Files, folders and tables of marks, each as images by name."""
 
 from __future__ import annotations
 
-import logging
 import os
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,15 +19,11 @@ from qpcell.objects.folders import is_folder_of_objects, objects_name
 from qpcell.objects.formats.spreadsheet import Sheet, column_key
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import placed, read_as_saved
-from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.options import several
 from qpcell.slides.folders import find_slides
 from qpcell.slides.locations import Location, file_name, slide_name
-from qpcell.slides.opening import open_slide
 from qpcell.slides.slide import Slide
-
-logger = logging.getLogger(__name__)
 
 MarkSource = Any
 """A folder, a dictionary from image names to sources, an (n, 2) array of x and y, or what `read_objects` takes."""
@@ -69,12 +63,12 @@ class Source:
         name = self.name if self.is_single else f"{self.name}, {image}"
         return Marks.of(self.objects(image, slide, pixel_size_um), name, any_size=any_size)
 
-    def regions(self, image: str, slide: Slide | None) -> Regions:
-        return Regions.read(self.objects(image, slide), slide=slide)
 
+def open_sources(source: MarkSource, name: str, passed_over: Collection[Path] = ()) -> list[Source]:
+    """Return a source for each rater in a table, or else one.
 
-def open_sources(source: MarkSource, name: str) -> list[Source]:
-    """Return a source for each rater in a table, or else one. `name` serves for objects in memory."""
+    `name` serves for objects in memory. In a folder, the files whose real paths are in `passed_over` do not count.
+    """
     if isinstance(source, Mapping) and "type" not in source:
         return [Source(name, source)]
     if not isinstance(source, str | os.PathLike):
@@ -83,14 +77,14 @@ def open_sources(source: MarkSource, name: str) -> list[Source]:
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the name.")
     if is_folder_of_objects(path):
-        return [Source(file_name(path), _files_in(path))]
+        return [Source(file_name(path), _files_in(path, passed_over))]
     if path.suffix.lower() in (".csv", ".tsv") and (raters := _split_table(path)):
         return raters
     return [Source(file_name(path), {image_name(path.name): path}, is_single=True)]
 
 
-def open_source(source: MarkSource, name: str) -> Source:
-    first, *others = open_sources(source, name)
+def open_source(source: MarkSource, name: str, passed_over: Collection[Path] = ()) -> Source:
+    first, *others = open_sources(source, name, passed_over)
     if others:
         raise InputError(
             f"{source} holds {len(others) + 1} raters' marks. Give one rater's, or use 'qpcell consensus'."
@@ -103,24 +97,12 @@ def several_sources(sources: MarkSource | Iterable[MarkSource]) -> list[MarkSour
     return [sources] if isinstance(sources, Mapping | Objects | np.ndarray) else several(sources)
 
 
-def open_named(sources: Iterable[MarkSource], name: str) -> list[Source]:
-    """Return every rater of every source. Those in memory are called `name` and a number."""
-    return [each for at, source in enumerate(sources, 1) for each in open_sources(source, f"{name} {at}")]
-
-
-def open_slides(locations: Sequence[Location]) -> list[Source]:
-    """Return the slides as one source, if there are any."""
+def open_slides(locations: Sequence[Location]) -> Source:
     slides: dict[str, Location] = {}
     for slide in find_slides(locations):
         if (other := slides.setdefault(image_name(file_name(slide)), slide)) is not slide:
             raise UsageError(f"The slides {other} and {slide} have the same name. Rename or leave out one of them.")
-    return [Source("The set of slides", slides, is_single=len(slides) == 1)] if slides else []
-
-
-def slide_for(
-    slides: Sequence[Source], image: str, pixel_size_um: float | None
-) -> AbstractContextManager[Slide | None]:
-    return open_slide(slides[0].entry(image), pixel_size_um=pixel_size_um) if slides else nullcontext()
+    return Source("The set of slides", slides, is_single=len(slides) == 1)
 
 
 def distinct_names(named: Sequence[Any]) -> list[str]:
@@ -139,46 +121,16 @@ def image_name(text: str) -> str:
     return unicodedata.normalize("NFC", text if name == file_name(text) else name)
 
 
-def pair_images(sources: Sequence[Source], *, skip_unpaired: bool) -> tuple[list[str], list[str]]:
-    """Return the images that every source covers, and those that only some do."""
-    singles = [image for source in sources if source.is_single for image in source.images]
-    sets = [source for source in sources if not source.is_single]
-    if not sets:
-        return singles[:1], []
-    every = sorted({image for source in sets for image in source.images})
-    if singles:
-        every = sorted(set(every) & set(singles))
-        if len(every) != 1:
-            raise InputError(
-                f"Cannot tell which image of {sets[0].name} goes with {listed(singles)}. "
-                "Give one file for each side, or folders whose files have the same names."
-            )
-    unpaired = {image for source in sets if not source.is_table for image in every if image not in source.images}
-    paired = [image for image in every if image not in unpaired]
-    if not any(sum(image in source.images for source in sets) > 1 for image in paired) and len(sets) > 1:
-        examples = "; ".join(f"{source.name} has {listed(source.images, 2)}" for source in sets[:3])
-        raise InputError(f"No image has the same name on every side: {examples}. Give partners the same name.")
-    for name, source in zip(distinct_names(sets), sets, strict=True):
-        absent = [image for image in (paired if source.is_table else every) if image not in source.images]
-        if absent and source.is_table:
-            logger.warning("%s has no rows for %s, which counts as no marks there.", name, listed(absent))
-        elif absent:
-            problem = f"{name} has no file for {listed(absent)}."
-            if not skip_unpaired:
-                raise InputError(f"{problem} Add what is missing, or leave those images out with --skip-unpaired.")
-            logger.warning("%s Left out.", problem)
-    return paired, sorted(unpaired)
-
-
 def listed(names: Collection[str], most: int = 5) -> str:
     shown = ", ".join(f'"{name}"' for name in list(names)[:most])
     return shown + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
-def _files_in(folder: Path) -> dict[str, Path]:
+def _files_in(folder: Path, passed_over: Collection[Path]) -> dict[str, Path]:
     found = defaultdict(list)
     for path in sorted(folder.iterdir()):
-        if objects_name(path) and path.name[0] != "." and path.name != "summary.csv":
+        is_marks = objects_name(path) and path.name[0] != "." and path.name != "summary.csv"
+        if is_marks and path.resolve() not in passed_over:
             found[image_name(path.name)].append(path)
     if not found:
         raise InputError(f"The folder {folder} holds no object files. Give the folder that has one for each image.")

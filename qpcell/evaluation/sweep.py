@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qpcell.detectors.duplicates import overlap_test
-from qpcell.evaluation.detecting import Detector, repeated_run
+from qpcell.evaluation.detecting import Runner, repeated_run
 from qpcell.evaluation.scores import score_points
 from qpcell.evaluation.scoring import Trial
 from qpcell.objects.regions import Regions
@@ -42,7 +42,7 @@ class Sweep:
         return replace(total, diameters=DIAMETERS, unit="× each image's distance limit")
 
 
-def sweep_image(detector: Detector, slide: Slide | None, areas: Sequence[Regions], trial: Trial) -> Sweep:
+def sweep_image(detector: Runner, slide: Slide | None, areas: Sequence[Regions], trial: Trial) -> Sweep:
     counts = np.empty((len(THRESHOLDS), len(DIAMETERS)), object)
     for row, threshold in enumerate(THRESHOLDS):
         with repeated_run():

@@ -9,7 +9,7 @@ import shapely
 import tifffile
 
 import qpcell
-from qpcell.errors import UsageError
+from qpcell.errors import InputError, UsageError
 from tests.evaluation.builders import feature, painted_field, run_qpcell, scattered, square, write_csv, write_geojson
 from tests.tissue import fluorescence
 
@@ -87,3 +87,15 @@ def test_the_pictures_show_the_channel_in_which_the_nuclei_were_found(tmp_path):
     result = qpcell.compare(slide, [(50, 50)], models="watershed", channel=1, pixel_size_um=0.5)
     page = qpcell.write_report(result, tmp_path / "page.html").read_text("utf-8")
     assert imagecodecs.jpeg8_decode(base64.b64decode(re.search('jpeg;base64,([^"]+)', page)[1])).max() > 200
+
+
+def test_marks_may_lie_beside_their_slides(study):
+    folder = study / "slides"
+    for path in (study / "truth").iterdir():
+        path.rename(folder / path.name)
+    assert qpcell.compare(folder, folder, detections=study / "rival").detectors[0].recall.value == 0.7
+    assert qpcell.evaluate(study / "rival", folder, slides=folder).recall == 0.7
+    assert qpcell.consensus(folder, detections=study / "rival", slides=folder).point_count == 6 * 25
+    (folder / "0.csv").unlink()
+    with pytest.raises(InputError, match='no file for "0"'):
+        qpcell.compare(folder, folder, detections=study / "rival")

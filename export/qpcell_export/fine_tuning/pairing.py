@@ -24,7 +24,7 @@ def find_pairs(data: Path, objects: Path | None = None) -> list[Pair]:
     if not data.exists():
         raise InputError(f"{data} does not exist. Check the name.")
     images = data / "images" if (data / "images").is_dir() else data
-    slides = open_slides([images])[0].images
+    slides = open_slides([images]).images
     is_one_slide = images in slides.values()
     folder = images.parent if is_one_slide else images
 
