@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Any
 from qpcell.report.tables import Table, plural
 
 if TYPE_CHECKING:
-    from qpcell.objects.operations.validation import Problem, Repair, Validation
+    from qpcell.objects.operations.problems import Problem
+    from qpcell.objects.operations.repairing import Repair
+    from qpcell.objects.operations.validation import Validation
 
 _PLACES_SHOWN = 5
 
