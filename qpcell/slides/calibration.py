@@ -1,6 +1,7 @@
 """Pixel sizes: their units, and which of them to believe."""
 
 import math
+from collections.abc import Iterable
 
 from qpcell.errors import UsageError
 
@@ -21,7 +22,7 @@ _UM_PER_UNIT = {
         1e-6: "pm picometer",
         1e-4: "å angstrom",
         1e-3: "nm nanometer",
-        1.0: r"um µm μm \u00b5m \u03bcm micron micrometer",
+        1.0: r"um µm μm \u00b5m \u03bcm micron micrometer",  # ImageJ writes µ as the six characters of its escape
         1e3: "mm millimeter",
         1e4: "cm centimeter",
         25400.0: "in inch inche",
@@ -61,7 +62,7 @@ def is_believable(size_um: PixelSize, range_um: tuple[float, float] = BELIEVABLE
 
 def given_pixel_size(size_um: float | PixelSize) -> PixelSize:
     """Check a pixel size that the user gave."""
-    x_um, y_um = size_um if isinstance(size_um, tuple | list) else (size_um, size_um)
+    x_um, y_um = size_um if isinstance(size_um, Iterable) else (size_um, size_um)
     if not is_believable((x_um, y_um)):
         raise UsageError(
             f"A pixel size of {size_um} µm is not believable. Give it in µm, from {BELIEVABLE_UM[0]:g} to "

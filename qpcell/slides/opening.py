@@ -2,6 +2,7 @@
 
 import importlib
 import logging
+import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -45,6 +46,8 @@ def open_slide(
         if not same_series or z not in (None, source.z) or t not in (None, source.t):
             raise UsageError(f"{source.name} is already open. Choose its series, z and t when opening it.")
         return source.borrow(given)
+    if not isinstance(source, str | os.PathLike | np.ndarray):
+        raise InputError(f"Cannot open a {type(source).__name__} as a slide. Give a path, a URL or a NumPy array.")
     selection = Selection(series, z, t)
     try:
         with reading(), ExitStack() as on_failure:

@@ -49,6 +49,11 @@ class Selection:
                 raise InputError(f"it has no {axis} {index}. Choose from 0 to {count - 1}")
         return z, t
 
+    def check_single_image(self) -> None:
+        """For a file of one image and one plane: refuse any other choice."""
+        self.choose_series([""])
+        self.choose_plane(1, 1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Header:
@@ -99,6 +104,5 @@ class Reader(ABC):
     def tile_slices(self, level: int, column: int, row: int) -> tuple[slice, slice]:
         """The rows and columns of a level that a tile covers."""
         (width, height), (across, down) = self.header.level_sizes[level], self.header.tile_sizes[level]
-        return slice(row * down, min((row + 1) * down, height)), slice(
-            column * across, min((column + 1) * across, width)
-        )
+        top, left = row * down, column * across
+        return slice(top, min(top + down, height)), slice(left, min(left + across, width))

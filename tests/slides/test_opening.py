@@ -201,3 +201,12 @@ def test_the_info_command(tmp_path):
     path.write_bytes(path.read_bytes()[:100])
     failed = run("-m", "qpcell", "info", path)
     assert (failed.returncode, failed.stdout, failed.stderr.count("\n")) == (1, "", 1)
+
+
+def test_what_is_no_path_or_array_is_refused_by_name():
+    with pytest.raises(InputError, match="Image as a slide"):
+        open_slide(Image.new("RGB", (9, 9)))
+
+
+def test_a_pixel_size_may_be_an_array():
+    assert open_slide(np.zeros((9, 9)), pixel_size_um=np.array([0.5, 0.25])).pixel_size_xy_um == (0.5, 0.25)

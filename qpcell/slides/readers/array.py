@@ -24,8 +24,7 @@ class ArrayReader(Reader):
             pixels = np.moveaxis(pixels, 0, -1)
         if pixels.shape[2] == 4 and pixels.size and looks_like_alpha(pixels[::4, ::4, 3]):
             pixels = without_alpha(pixels)
-        selection.choose_series([""])
-        selection.choose_plane(1, 1)
+        selection.check_single_image()
         self._pixels = pixels
         height, width, channels = pixels.shape
         self.header = Header(

@@ -17,8 +17,7 @@ class OpenSlideReader(Reader):
     """Cropped to the scanner's bounds where all four are given, as in QuPath."""
 
     def __init__(self, path: Path, selection: Selection) -> None:
-        selection.choose_series([""])
-        selection.choose_plane(1, 1)
+        selection.check_single_image()
         self._slide = slide = openslide.OpenSlide(path)
         properties: dict[str, Any] = dict(slide.properties)
         bounds: list[Any] = [properties.get(f"openslide.bounds-{name}") for name in ("x", "y", "width", "height")]

@@ -48,8 +48,7 @@ class _HugePicture(Reader):
         with needs_extra("huge", f"A {format} of more than {MAX_TILE_BYTES >> 20} MB unpacked"):
             import pyvips
 
-        selection.choose_series([""])
-        selection.choose_plane(1, 1)
+        selection.check_single_image()
         with ExitStack() as opened:
             # Given the path, libvips would map the whole file into memory.
             file, source = opened.enter_context(path.open("rb")), pyvips.SourceCustom()
