@@ -7,6 +7,7 @@ from importlib import import_module, metadata
 from typing import Literal, NamedTuple
 
 from qpcell.errors import QpcellError
+from qpcell.extras import how_to_install
 from qpcell.version import __version__
 
 _LIBRARIES = ("numpy", "onnxruntime", "cv2", "shapely", "scipy", "skimage", "tifffile", "imagecodecs", "zarr")
@@ -46,9 +47,9 @@ def doctor() -> list[Finding]:
     findings.append(Finding("Readers", "TIFF, SVS, NDPI, Zarr, PNG, JPEG", "ok", "built in"))
     for section, extras in _EXTRAS.items():
         for name, module, extra in extras:
-            findings.append(_tried(section, name, partial(_version, module), "absent", _install(extra)))
+            findings.append(_tried(section, name, partial(_version, module), "absent", how_to_install(extra)))
     # PyTorch takes seconds to load.
-    findings.append(_tried("Extras", "Training", partial(metadata.version, "torch"), "absent", _install("train")))
+    findings.append(_tried("Extras", "Training", partial(metadata.version, "torch"), "absent", how_to_install("train")))
     return findings
 
 
@@ -84,7 +85,3 @@ def _tried(
 
 def _version(module: str) -> str:
     return str(getattr(import_module(module), "__version__", "installed"))
-
-
-def _install(extra: str) -> str:
-    return f'In the qpcell folder, run: pip install ".[{extra}]"'

@@ -12,6 +12,8 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ModuleNotFoundError as error:
-        raise MissingExtraError(
-            f'{purpose} needs the package "{error.name}". In the qpcell folder, run: pip install ".[{extra}]"'
-        ) from error
+        raise MissingExtraError(f'{purpose} needs the package "{error.name}". {how_to_install(extra)}') from error
+
+
+def how_to_install(extra: str) -> str:
+    return f'In the qpcell folder, run: pip install ".[{extra}]"'

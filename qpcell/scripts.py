@@ -25,9 +25,9 @@ def groovy(folder: str | Path | None = None, *, force: bool = False) -> list[Pat
     folders = _user_script_folders() if folder is None else [Path(folder)]
     scripts = joined_scripts(resources.files("qpcell_groovy"))
     texts = {place / name: text for place in folders for name, text in scripts.items()}
-    for path, text in texts.items():
+    for path in texts:
         check_destination(path)
-        if not force and path.exists() and _is_edited(_unix_lines(path.read_bytes()), text):
+        if not force and path.exists() and _is_edited(_unix_lines(path.read_bytes())):
             raise OutputError(f"{path} has been edited. Rename it to keep your changes, or replace it with --force.")
     for path, text in texts.items():
         with written_whole(path) as partial:
@@ -61,8 +61,8 @@ def _user_script_folders() -> list[Path]:
     return folders or [base / "scripts"]
 
 
-def _is_edited(installed: bytes, bundled: bytes) -> bool:
-    return installed not in (bundled, _stamped(installed.rpartition(b"\n" + _STAMP)[0]))
+def _is_edited(installed: bytes) -> bool:
+    return installed != _stamped(installed.rpartition(b"\n" + _STAMP)[0])
 
 
 def _stamped(text: bytes) -> bytes:

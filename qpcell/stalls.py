@@ -44,6 +44,7 @@ def is_stuck() -> bool:
 
 
 def most_ticks() -> int:
+    """How many ticks without progress make a stall."""
     text = os.environ.get(_VARIABLE) or str(_LIMIT_S)
     if not text.isdecimal() or not int(text):
         raise UsageError(f'{_VARIABLE} is "{text}". Set it to a whole number of seconds, 1 or more.')

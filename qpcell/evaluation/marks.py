@@ -14,10 +14,10 @@ import shapely
 from numpy.typing import NDArray
 
 from qpcell.errors import InputError
-from qpcell.objects.classification import UNCLASSIFIED
+from qpcell.objects.classification import IGNORED_CLASS, UNCLASSIFIED
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.regions import IGNORED_CLASS, Regions
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 
 logger = logging.getLogger(__name__)

@@ -15,10 +15,10 @@ from qpcell.evaluation.fusion import Fusion, fuse
 from qpcell.evaluation.marks import Marks, check_same_image
 from qpcell.evaluation.rule import Limit, Rule
 from qpcell.evaluation.scores import Counts, score_points
-from qpcell.objects.classification import UNCLASSIFIED, Classification
+from qpcell.objects.classification import IGNORED_CLASS, UNCLASSIFIED, Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.regions import IGNORED_CLASS, Regions
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, coded
 
 REASONS = {

@@ -11,6 +11,8 @@ Color = tuple[int, ...]
 
 UNCLASSIFIED = "Unclassified"
 """What an object with no class is listed as."""
+IGNORED_CLASS = "Ignore*"
+"""QuPath's class for areas to leave out."""
 
 _STANDARD_COLORS = {
     "Positive": (250, 62, 62),
@@ -24,7 +26,7 @@ _STANDARD_COLORS = {
     "Necrosis": (50, 50, 50),
     "Other": (255, 200, 0),
     "Region*": (0, 0, 180),
-    "Ignore*": (180, 180, 180),
+    IGNORED_CLASS: (180, 180, 180),
     "Image": (128, 128, 128),
     "Tumor: Positive": (200, 50, 50),
     "Tumor: Negative": (90, 90, 180),

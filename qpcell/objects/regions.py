@@ -13,13 +13,11 @@ import shapely
 from numpy.typing import NDArray
 
 from qpcell.errors import InputError
-from qpcell.objects.classification import UNCLASSIFIED
+from qpcell.objects.classification import IGNORED_CLASS, UNCLASSIFIED
 from qpcell.objects.folders import file_for
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.slides.slide import Slide
-
-IGNORED_CLASS = "Ignore*"
 
 
 @dataclass(frozen=True, eq=False)

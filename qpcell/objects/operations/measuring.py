@@ -1,3 +1,6 @@
-"""`measure` needs pixels, so it lives in the pipeline. This is the one import that points upwards."""
+"""The name `qpcell.objects.measure`. Measuring needs pixels, so its code is in the pipeline, a layer above.
+
+Nothing else in `objects` imports this module, and it loads only when the name is used.
+"""
 
 from qpcell.pipeline.measuring import measure as measure

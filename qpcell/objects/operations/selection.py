@@ -94,7 +94,7 @@ def listed(names: Names) -> list[str]:
 
 
 def regions_for(
-    objects: Objects, source: ObjectSource | None, classes: Names, exclude_classes: Names, slide: Any
+    objects: Objects, source: ObjectSource | None, classes: Names, exclude_classes: Names, slide: SlideSource | None
 ) -> Regions | None:
     """Read the regions. A folder stands for its file with the name of the objects' slide."""
     if source is None:

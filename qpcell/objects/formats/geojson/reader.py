@@ -19,7 +19,7 @@ from qpcell.objects.formats.geojson.features import Feature
 from qpcell.objects.formats.geojson.findings import Fault, Finding, changed, refused
 from qpcell.objects.formats.geojson.loose_values import read_classification
 from qpcell.objects.formats.geojson.scanning import Document, Item, documents
-from qpcell.objects.formats.limits import MAX_NESTING
+from qpcell.objects.formats.limits import MAX_NESTING, too_deep
 from qpcell.objects.table import ObjectTable
 
 _DECODE = msgspec.json.Decoder(Feature).decode
@@ -36,7 +36,7 @@ class Batch(NamedTuple):
 
 
 def read(path: Path, slide: object = None) -> Objects:
-    return Objects(lambda: _tables(documents(path)), provenance_of(path))
+    return Objects(lambda: _tables(documents(path)), _provenance_of(path))
 
 
 def from_memory(value: Any) -> Objects:
@@ -53,9 +53,9 @@ def from_memory(value: Any) -> Objects:
     return Objects.of(ObjectTable.concat(_tables([document])), document.provenance())
 
 
-def provenance_of(path: Path) -> dict[str, Any]:
+def _provenance_of(path: Path) -> dict[str, Any]:
     """Read the start of a file. A small file is read to its end, so that a fault in its layout is met at once."""
-    with closing(documents(path)) as found:  # type: ignore[type-var]
+    with closing(documents(path)) as found:
         document = next(found)
         items = document.items()
         next(items, None)
@@ -89,7 +89,7 @@ def batches(document: Document, first: int = 1) -> Iterator[Batch]:
         try:
             batch = _batch(items, first)
         except RecursionError:
-            raise InputError(f"{document.name} is nested more than {MAX_NESTING} deep, which is the limit.") from None
+            raise too_deep(document.name) from None
         yield batch
         first = batch.next_number
 

@@ -6,14 +6,14 @@ import json
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
 from qpcell.errors import InputError
-from qpcell.objects.formats.limits import MAX_FEATURE_BYTES, MAX_NESTING, MAX_UNPACKING_RATIO
+from qpcell.objects.formats.limits import MAX_FEATURE_BYTES, MAX_NESTING, MAX_UNPACKING_RATIO, too_deep
 
 _BLOCK_BYTES = 2 * 2**20
 _FEATURES_OPEN = re.compile(rb'"features"\s*:\s*\[[^\]]*\Z')
@@ -112,7 +112,7 @@ class Document:
                 self.outline.append(value)
                 rest = rest[end:].lstrip()
         except RecursionError:
-            raise InputError(f"{self.name} is nested more than {MAX_NESTING} deep, which is the limit.") from None
+            raise too_deep(self.name) from None
         except ValueError as error:
             place = rest[getattr(error, "pos", 0) :][:20]
             cause = f"is cut short or is not JSON: it breaks at {place!r}" if place else "is cut short"
@@ -138,7 +138,7 @@ class Document:
             if len(depths):
                 depth = int(depths[-1])
                 if depths.max() > MAX_NESTING:
-                    raise InputError(f"{self.name} is nested more than {MAX_NESTING} deep, which is the limit.")
+                    raise too_deep(self.name)
                 if depths.min() < 0:
                     raise InputError(f"{self.name} is not JSON. Export it again.")
             outer = depths - opens <= 1
@@ -164,7 +164,7 @@ class Document:
             raise InputError(f"{self.name} is damaged or cut short ({error}). Export or copy it again.") from error
 
 
-def documents(path: Path) -> Iterator[Document]:
+def documents(path: Path) -> Generator[Document, None, None]:
     """Yield the JSON text that a plain or gzip file holds, or each one in a zip file."""
     try:
         with path.open("rb") as file:

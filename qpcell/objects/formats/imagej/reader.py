@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import reduce
 from pathlib import Path, PurePosixPath
-from typing import Any
 
 import numpy as np
 import shapely
@@ -38,7 +37,7 @@ def recognises(path: Path) -> bool:
         return bool(_members(archive)) or not archive.namelist()
 
 
-def read(path: Path, slide: Any) -> Objects:
+def read(path: Path, slide: object = None) -> Objects:
     def every_drawing() -> Iterator[Drawing]:
         for member, data in _files(path):
             with _explained(f"{member} in {path}" if member else str(path)):

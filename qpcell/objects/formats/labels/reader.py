@@ -7,7 +7,6 @@ set by the image's width.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
@@ -18,7 +17,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.formats.labels.tracing import CORNER, find_corners, joined, trace
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.table import ObjectTable, ObjectType
-from qpcell.slides.opening import open_slide
+from qpcell.slides.opening import SlideSource, open_slide
 from qpcell.slides.reader import MAX_TILE_BYTES
 from qpcell.slides.slide import Slide
 
@@ -31,11 +30,11 @@ _REMEDY = "Give an image with one channel, 0 for background and a whole number f
 Corners = NDArray[np.void]
 
 
-def read(path: Path, slide: Any) -> Objects:
+def read(path: Path, slide: SlideSource | None) -> Objects:
     return _read(_source(path), str(path), slide)
 
 
-def from_array(labels: np.ndarray, slide: Any = None) -> Objects:
+def from_array(labels: np.ndarray, slide: SlideSource | None = None) -> Objects:
     return _read(labels, "The array", slide)
 
 
@@ -87,7 +86,7 @@ class _Census:
         return len(self.labels) == 1 and self.labels[0] in _MASK_VALUES
 
 
-def _read(source: Path | np.ndarray, name: str, slide: Any) -> Objects:
+def _read(source: Path | np.ndarray, name: str, slide: SlideSource | None) -> Objects:
     with open_slide(source) as image:
         facts = image.describe()
     planes = [(z, t) for t in range(facts["t_count"]) for z in range(facts["z_count"])]

@@ -1,17 +1,16 @@
 """ASAP, and the CAMELYON data sets. An annotation's group is its class."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import shapely
 
 from qpcell.objects.formats.drawings import Drawing, Vertices, bezier, line, points, polygon, rectangle
 from qpcell.objects.formats.xml.tree import BadElementError, Element, hex_color
-from qpcell.slides.opening import open_slide
+from qpcell.slides.opening import SlideSource, open_slide
 
 
-def drawings(root: Element, slide: Any) -> Iterator[Drawing]:
+def drawings(root: Element, slide: SlideSource | None) -> Iterator[Drawing]:
     origin_px = (0, 0)
     if slide is not None:
         # ASAP shows the scanner's whole frame, where QuPath crops it to the scanned bounds.

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import shapely
 
+from qpcell.objects.classification import IGNORED_CLASS
 from qpcell.objects.formats.drawings import Drawing, Vertices, ellipse, enclosed, line, points, polygon, rectangle
 from qpcell.objects.formats.xml.tree import BadElementError, Element
 
@@ -97,5 +98,5 @@ def _with_holes(drawings: list[Drawing], negatives: list[Drawing]) -> list[Drawi
             is_used[cutting] = True
     unused = [each for each, used in zip(negatives, is_used, strict=True) if not used]
     for each in unused:
-        each.class_name, each.color = "Ignore*", ()
+        each.class_name, each.color = IGNORED_CLASS, ()
     return drawings + unused

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -11,10 +10,10 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.formats.drawings import Drawing, Vertices, ellipse, line, points, polygon, tables
 from qpcell.objects.formats.xml.tree import BadElementError, Element, hex_color, numbers
 from qpcell.objects.table import ObjectTable
-from qpcell.slides.opening import open_slide
+from qpcell.slides.opening import SlideSource, open_slide
 
 
-def read(root: Element, path: Path, slide: Any) -> Objects:
+def read(root: Element, path: Path, slide: SlideSource | None) -> Objects:
     # NDP.view saves the annotations of `a.ndpi` as `a.ndpi.ndpa`.
     name = path.stem if path.stem.lower().endswith(".ndpi") else f"{path.stem}.ndpi"
     if slide is None:

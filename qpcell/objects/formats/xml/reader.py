@@ -1,7 +1,6 @@
 """Telling the XML dialects apart, by what a file holds."""
 
 from pathlib import Path
-from typing import Any
 
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
@@ -9,9 +8,10 @@ from qpcell.objects.formats.drawings import tables
 from qpcell.objects.formats.xml import asap, layers, ndpa
 from qpcell.objects.formats.xml.tree import BadElementError, parse
 from qpcell.objects.table import ObjectTable
+from qpcell.slides.opening import SlideSource
 
 
-def read(path: Path, slide: Any) -> Objects:
+def read(path: Path, slide: SlideSource | None) -> Objects:
     try:
         root = parse(path)
         if root.tag == "asap_annotations":

@@ -11,7 +11,7 @@ from xml.parsers import expat
 from qpcell.errors import InputError
 from qpcell.objects.classification import Color
 from qpcell.objects.formats.drawings import Vertices, vertices
-from qpcell.objects.formats.limits import MAX_NESTING
+from qpcell.objects.formats.limits import MAX_NESTING, too_deep
 
 _VERTEX_TAGS = {"v", "vertex", "coordinate"}
 _NO_VERTICES = vertices([])
@@ -53,7 +53,7 @@ def parse(path: Path) -> Element:
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         if len(stack) > MAX_NESTING:
-            raise InputError(f"{path} is nested more than {MAX_NESTING} deep, which is the limit.")
+            raise too_deep(path)
         tag = lower(tag)
         # Most elements are vertices with the usual spelling, which need no copy of their attributes.
         if (
