@@ -138,7 +138,7 @@ class _Batch:
                 self._records[job.name] = old
                 return Outcome(job.name, 0, error=clash)
             is_first = all(each.status != "done" for each in self._records.values())
-            outcome = _attempt(job, folder.path, display, processes, is_first, **changes)
+            outcome = _attempt(job, folder.path, display, processes, is_first, keep_tiles=True, **changes)
             made = {os.path.relpath(path, folder.path): stamp([path]) for path in outcome.files}
             left = {name: each for name, each in (old.files if old else {}).items() if (folder.path / name).exists()}
             note = ""

@@ -19,7 +19,6 @@ from qpcell.objects.outputs import check_output
 from qpcell.objects.regions import Regions
 from qpcell.pipeline.detection import detect
 from qpcell.pipeline.options import Options, Settings, several
-from qpcell.pipeline.run import caller_discards
 from qpcell.report.overlay import check_picture_path
 from qpcell.report.overlay import overlay as draw_overlay
 from qpcell.slides.locations import Location
@@ -38,12 +37,8 @@ class Answer:
 
 
 def answer(command: str, slide: Location, output: Path, options: dict[str, Any]) -> Answer:
-    """In a folder, the tiles stay for the batch to discard. One file has no record that they would have to wait for."""
-    start, token = time.monotonic(), caller_discards.set(command != "detect" or not file_suffix(output))
-    try:
-        result = _function(command)(slide, output, **options)
-    finally:
-        caller_discards.reset(token)
+    start = time.monotonic()
+    result = _function(command)(slide, output, **options)
     kept = Answer(result.headline, result.rows, tuple(result.files))
     del result
     if command != "detect" and time.monotonic() - start > _WORTH_COLLECTING_S:

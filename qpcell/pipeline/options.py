@@ -60,12 +60,17 @@ class Options(MeasureOptions, total=False):
     progress: Progress | None
 
 
+class _RunOptions(Options, total=False):
+    keep_tiles: bool
+    """Set by a batch, which calls `discard_unfinished` once it has recorded the slide as done."""
+
+
 class Settings:
     """Options, checked and with their defaults filled in. Later layers override earlier ones."""
 
     def __init__(self, *layers: MeasureOptions) -> None:
         given: dict[str, Any] = {key: value for layer in layers for key, value in layer.items() if value is not None}
-        if unknown := {key for layer in layers for key in layer} - Options.__optional_keys__:
+        if unknown := {key for layer in layers for key in layer} - _RunOptions.__optional_keys__:
             raise UsageError(f'There is no option "{min(unknown)}". See help(qpcell.Options).')
         self.opening = {key: given.get(key) for key in ("pixel_size_um", "series", "z", "t")}
         self.model: PathLike | None = given.get("model")
@@ -88,6 +93,7 @@ class Settings:
         self.name: str | None = given.get("name")
         self.overwrite: bool = given.get("overwrite", False)
         self.progress: Progress = given.get("progress", no_progress)
+        self.keep_tiles: bool = given.get("keep_tiles", False)
 
         if "pixel_size_um" in given:
             given_pixel_size(given["pixel_size_um"])

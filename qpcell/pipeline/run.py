@@ -5,7 +5,6 @@ import secrets
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
@@ -37,9 +36,6 @@ __all__ = ["Run", "TileTask"]
 
 FORMAT_VERSION = 1
 
-caller_discards = ContextVar("caller_discards", default=False)
-"""Set by one who has more to do before a slide counts as done, and will then call `discard_unfinished`."""
-
 logger = logging.getLogger(__name__)
 
 
@@ -70,7 +66,7 @@ class Run:
             run = cls(command, slide, settings)
             with run._held:
                 yield run
-                if not caller_discards.get():
+                if not settings.keep_tiles:
                     for store in run._stores:
                         store.make_temporary()
                     for note in run._notes:
