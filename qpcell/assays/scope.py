@@ -88,6 +88,12 @@ class Scope:
             pairs.append((once, 1 + code))
         return np.concatenate([each for each, _ in pairs]), np.concatenate([each for _, each in pairs])
 
+    def points_by_group(self, xy: Points) -> list[Indices]:
+        """Return the numbers of the points that each group holds."""
+        point, group = self.members(xy)
+        sizes = np.bincount(group, minlength=len(self.groups))
+        return np.split(point[np.argsort(group, kind="stable")], np.cumsum(sizes)[:-1])
+
     def in_total(self, xy: Points) -> NDArray[np.bool_]:
         point, group = self.members(xy)
         return np.bincount(point[group == 0], minlength=len(xy)) > 0

@@ -143,10 +143,10 @@ class Her2(Assay):
 
     def _result(self, scope: Scope, objects: Objects, *, choose: bool) -> Result:
         found = np.vstack([np.empty((0, 8)), *(scoring.columns(table, scope) for table in objects.batches())])
-        row, group = scope.members(found[:, :2])
-        members = [row[group == index] for index in range(len(scope.groups))]
+        members = scope.points_by_group(found[:, :2])
+        regions = slice(len(members) - len(scope.shapes), None)
         if choose:
-            sampled = members[len(members) - len(scope.shapes) :] or members
+            sampled = members[regions] or members
             found[np.concatenate([rows[scoring.sample(found[rows])] for rows in sampled]), scoring.CODE] = 0
         codes = found[:, scoring.CODE].astype(np.int32)
 
@@ -162,8 +162,8 @@ class Her2(Assay):
 
         scores = [self._scorer(found[rows], each, scope) for rows, each in zip(members, scope.groups, strict=True)]
         # The guideline gives a contiguous population of over a tenth its own result, which the total must not dilute.
-        positive = [each["status"] == "positive" for each in scores[len(scores) - len(scope.shapes) :]]
-        held = [rows for rows, own in zip(members[len(members) - len(positive) :], positive, strict=True) if own]
+        pairs = zip(members[regions], scores[regions], strict=True)
+        held = [rows for rows, each in pairs if each["status"] == "positive"]
         diluted = held and scores[0]["status"] not in ("positive", "indeterminate")
         if diluted and len(np.unique(np.concatenate(held))) > 0.1 * len(members[0]):
             scores[0] |= {"status": "indeterminate", "reason": "The regions differ, so each has its own result."}

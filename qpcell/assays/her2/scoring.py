@@ -108,8 +108,8 @@ class Scorer:
             or ((fit[:, CEP17_CLUSTERS] > 0) | (fit[:, CEP17] >= _CLUSTER_COPIES)).mean() > 0.1
             or rules.amplified_subpopulation(fit[:, CEP17], fit[:, HER2]).any()
         )
-        parts = [each for each in scope.groups if each.is_tumour or not group.is_tumour]
-        names = (each.class_name or "" for each in (parts if group.kind == "slide" else [group]))
+        parts = scope.groups if group.kind == "slide" else [group]
+        names = (each.class_name or "" for each in parts if each.is_tumour or not group.is_tumour)
         in_situ, poor_percent = next(filter(_IN_SITU.search, names), None), scope.poor_percent
         doubts = dict.fromkeys(self.slide_faults, True) | {
             f"{len(counted)} nuclei could be counted, and {wanted} {needed}.": (len(counted) < needed),

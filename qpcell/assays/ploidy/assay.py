@@ -162,18 +162,14 @@ class Ploidy(Assay):
         kept, signal = reasons == KEPT, nuclei.columns[SIGNAL]
         if not self.feulgen:  # an optical density is already relative to the local light
             signal = signal / illumination(nuclei.xy, signal, nuclei.columns[BACKGROUND], kept, nuclei.is_reference)
-        point, group = scope.members(nuclei.xy)
-        in_sample = ~nuclei.is_reference[point]
-        point, group = point[in_sample], group[in_sample]
-        total = point[group == 0]
+        members = [rows[~nuclei.is_reference[rows]] for rows in scope.points_by_group(nuclei.xy)]
+        total = members[0]
         if fresh:
             least = self._least_signal(signal[total[kept[total]]], signal[kept & nuclei.is_reference])
             reasons[kept & ~nuclei.is_reference & (signal < least)] = REASONS.index("Debris")
             kept = reasons == KEPT
 
-        order = np.argsort(group[kept[point]], kind="stable")
-        sizes = np.bincount(group[kept[point]], minlength=len(scope.groups))
-        signals = np.split(signal[point[kept[point]][order]], np.cumsum(sizes)[:-1])
+        signals = [signal[rows[kept[rows]]] for rows in members]
         histograms = [Histogram.fitted(each) for each in signals]
         self.nuclei, self.sample, self.histogram = nuclei, signals[0], histograms[0]
         reference = self._reference(signal[kept & nuclei.is_reference], bool(nuclei.is_reference.any()))

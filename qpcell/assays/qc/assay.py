@@ -48,7 +48,6 @@ class QualityControl(Assay):
         bounds, index = squares.geometry.bounds(), squares.measurement(INDEX)
         areas = (bounds[:, 2:] - bounds[:, :2]).prod(axis=1)
         faults = np.array([squares.in_classes([each.name]) for each in VERDICTS[1:]])
-        square, group = scope.members(squares.geometry.centroids())
 
         def scores(rows: np.ndarray) -> dict[str, Any]:
             shares = 100 * faults[:, rows] @ areas[rows] / (areas[rows].sum() or np.nan)
@@ -63,8 +62,8 @@ class QualityControl(Assay):
                 }
             )
 
-        summary, rows = scope.tabulate([scores(square[group == each]) for each in range(len(scope.groups))])
-        total = scores(square[group == 0])
+        total, *parts = map(scores, scope.points_by_group(squares.geometry.centroids()))
+        summary, rows = scope.tabulate([total, *parts])
         causes = ", ".join(f"{fault} {share:.3g} %" for fault in _FAULTS if (share := total[f"{fault}_percent"]) > 0)
         headline = f"{total['rejected_percent']:.3g} % of the tissue is rejected ({causes})"
         if not causes:
