@@ -51,7 +51,7 @@ class Grid:
 
     def __init__(self, run: Run, scope: Scope, columns: int) -> None:
         self._scope, slide, survey = scope, run.slide, run.survey
-        wanted_px = _BIN_UM / survey.pixel_size_um * survey.view.downsample_x
+        wanted_px = _BIN_UM * survey.slide_px_per_um
         self._step = math.ceil(
             max(0.9 * wanted_px, math.sqrt(slide.width * slide.height / _MOST_BINS)) / survey.tissue.downsample
         )

@@ -67,6 +67,11 @@ class Survey:
         return survey
 
     @property
+    def slide_px_per_um(self) -> float:
+        """At full resolution. Like `pixel_size_um`, it may be an estimate."""
+        return self.view.downsample_x / self.pixel_size_um
+
+    @property
     def channel_name(self) -> str | None:
         return self.view.slide.channel_names[self.appearance.channels[0]] if self.appearance.is_fluorescence else None
 

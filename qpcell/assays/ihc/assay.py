@@ -159,7 +159,7 @@ class Ihc(Assay):
         else:
             label = next((name for name in stains.names if name.upper() == "DAB"), stains.names[1])
         view = measuring_view(survey.view, run.settings)
-        pixel_size_um = survey.pixel_size_um * view.downsample_x / survey.view.downsample_x
+        pixel_size_um = view.downsample_x / survey.slide_px_per_um
         return Signal(view, pixel_size_um, survey.appearance, protocol.compartment, label, stains, channel)
 
     def _marker_channel(self, run: Run) -> int:

@@ -69,7 +69,7 @@ class Evidence:
 
     def page(self, run: Run, scope: Scope, result: Result) -> dict[str, Any]:
         slide, render = run.slide, None if self.signal.stains else self._fluorescence
-        px_per_um = run.survey.view.downsample_x / run.survey.pixel_size_um
+        px_per_um = run.survey.slide_px_per_um
         heat = 100 * self.grid.heat(self.grid.sums[0], self.grid.sums[1], _HEAT_SIGMA_UM * px_per_um)
         top = 5 * max(1, np.ceil(np.quantile(heat[~np.isnan(heat)], 0.99) / 5)) if self.grid.sums.any() else 100
         windows = self._windows(run, _FIELD_UM * px_per_um)

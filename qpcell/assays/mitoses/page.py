@@ -41,8 +41,7 @@ def headline(summary: dict[str, Any], scope: Scope) -> str:
 def page(
     run: Run, scope: Scope, result: Result, candidates: ObjectTable, grid: Grid, spot: HotSpot | None
 ) -> dict[str, Any]:
-    slide, survey = run.slide, run.survey
-    px_per_um = survey.view.downsample_x / survey.pixel_size_um
+    slide, px_per_um = run.slide, run.survey.slide_px_per_um
     xy = candidates.geometry.centroids()
     candidates = candidates[scope.in_total(xy) & shapely.intersects_xy(spot.shape if spot else scope.outline, *xy.T)]
     ranked = candidates[np.lexsort((*candidates.geometry.centroids().T, -candidates.measurement(PROBABILITY)))]

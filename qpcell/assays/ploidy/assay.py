@@ -107,8 +107,7 @@ class Ploidy(Assay):
             seen = run.appearance
             run.appearance = Feulgen.checked(run.slide, seen, stated=self.feulgen)
             if not self.feulgen:
-                survey = run.survey  # it estimates the scale of a slide that has none
-                check_nuclei_alone_are_stained(run.slide, seen, survey.pixel_size_um / survey.view.downsample_x)
+                check_nuclei_alone_are_stained(run.slide, seen, 1 / run.survey.slide_px_per_um)
             self.feulgen = True
         elif self.feulgen:
             raise InputError(f"{run.slide.name} is fluorescence, not Feulgen. Leave out --feulgen.")

@@ -15,6 +15,7 @@ from qpcell.report.tables import Table, number
 
 _MOST_DOTS = 1500
 _EXAMPLES = 8
+_PICTURE_UM = 32
 
 
 def ploidy_page(
@@ -33,7 +34,7 @@ def ploidy_page(
         for reason in REASONS:  # the last digits of the signal serve as a lottery
             lists[reason].add(table, np.where(table.in_classes([f"Excluded: {reason}"]), signal * 97 % 1, np.nan))
     shown = {name: each.table for name, each in lists.items() if len(each.table)}
-    side_px = 32 / slide.pixel_size_um if slide.pixel_size_um else 96
+    side_px = _PICTURE_UM * run.survey.slide_px_per_um
     windows = {}
     if "Most DNA" in shown:
         centre = shown["Most DNA"].geometry.centroids()[0]

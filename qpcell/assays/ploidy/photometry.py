@@ -41,8 +41,7 @@ class Photometer:
         if table.nucleus is None or not len(table):
             return table
         survey = self.find_cells.survey
-        slide, band_px = survey.view.slide, _BAND_UM / survey.pixel_size_um * survey.view.downsample_x
-        band_px = max(band_px, 1.5)
+        slide, band_px = survey.view.slide, max(_BAND_UM * survey.slide_px_per_um, 1.5)
         rings = _offset(table.geometry, band_px)
         bounds = rings.bounds()
         box = Box.around(np.concatenate([bounds[:, :2].min(axis=0), bounds[:, 2:].max(axis=0)]))
