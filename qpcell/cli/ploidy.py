@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from qpcell.cli.options import CorrectedObjects, Formats, ResultsFolder, Slides, passes_on, pipeline
+from qpcell.cli.options import ASSAY, ResultsFolder, Slides, passes_on, pipeline
 from qpcell.cli.slide_commands import run_slides
 
 
@@ -24,8 +24,7 @@ from qpcell.cli.slide_commands import run_slides
         bool, Option("--lowest-peak-is-diploid", help="You know that the sample holds diploid cells.")
     ],
     feulgen=Annotated[bool, Option("--feulgen", help="The slide is Feulgen, though it is not magenta.")],
-    objects=CorrectedObjects,
-    formats=Formats,
+    **ASSAY,
     **pipeline(without=("nuclei_only", "stain_vectors", "no_measurements")),
 )
 def ploidy(slides: Slides, output: ResultsFolder, **options: Any) -> None:

@@ -191,6 +191,13 @@ def test_feulgen_is_recognised_after_jpeg(few):
     assert qpcell.ploidy(cv2.imdecode(saved, cv2.IMREAD_COLOR_RGB), pixel_size_um=0.5)["nuclei"] > 45
 
 
+def test_the_command_can_keep_poor_quality(tmp_path, few):
+    slide = tissue.save_slide(tmp_path / "smear.ome.tif", as_fluorescence(*few))
+    done = run_qpcell("ploidy", slide, "-o", tmp_path / "a", "--keep-poor-quality")
+    assert done.returncode == 0, done.stderr
+    assert json.loads((tmp_path / "a/smear.json").read_bytes())["poor_quality_percent"] is None
+
+
 def test_an_empty_field_is_indeterminate(tmp_path):
     result = qpcell.ploidy(np.full((300, 300), 100, np.uint16), tmp_path, pixel_size_um=0.5)
     assert (result["nuclei"], result["ploidy"], result["stemlines"]) == (0, "indeterminate", [])

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Unpack
 import numpy as np
 from numpy.typing import NDArray
 
-from qpcell.assays.assay import Assay, Result, run_assay
+from qpcell.assays.assay import Assay, AssayOptions, Result, run_assay
 from qpcell.assays.ploidy.cycles import PHASES, Histogram
 from qpcell.assays.ploidy.feulgen import Feulgen, check_nuclei_alone_are_stained
 from qpcell.assays.ploidy.gates import KEPT, REASONS, Gates
@@ -38,6 +38,7 @@ _LEAST_CONTENT, _LEAST_DNA_INDEX = 0.7, 0.45
 # Past these shares, the nuclei that are left no longer stand for the sample.
 _MOST_TOUCHING, _MOST_SATURATED = 0.6, 0.1
 _NEEDS_PIXEL_SIZE = "Comparing with a control slide needs the pixel size of both. Give --pixel-size."
+_FINDING_OPTIONS = ("model", "pixel_size_um", "stain", "channel", "expansion_um", "keep_poor_quality")
 
 
 def ploidy(
@@ -51,7 +52,7 @@ def ploidy(
     feulgen: bool = False,
     objects: ObjectSource | None = None,
     formats: str | Sequence[str] = (),
-    **options: Unpack[Options],
+    **options: Unpack[AssayOptions],
 ) -> Result:
     """Measure the DNA of whole nuclei, and call the sample diploid, tetraploid or aneuploid.
 
@@ -70,9 +71,6 @@ def ploidy(
     return run_assay(assay, slide, output, objects, formats, options)
 
 
-_CONTROL_OPTIONS = ("model", "pixel_size_um", "stain", "channel", "expansion_um", "workers", "device")
-
-
 @dataclass(frozen=True)
 class _Control:
     reference: Reference
@@ -81,7 +79,7 @@ class _Control:
     @classmethod
     def measured(cls, source: SlideSource, feulgen: bool, options: Options) -> "_Control":
         assay = Ploidy(None, None, None, lowest_peak_is_diploid=True, feulgen=feulgen)
-        shared: Any = {key: value for key, value in options.items() if key in _CONTROL_OPTIONS}
+        shared: Any = {key: value for key, value in options.items() if key in (*_FINDING_OPTIONS, "workers", "device")}
         result = run_assay(assay, source, None, None, (), shared)
         slide = result["qpcell"]["slide"]
         if slide["pixel_size_um"] is None:
