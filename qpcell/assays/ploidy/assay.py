@@ -1,38 +1,30 @@
 """The ploidy assay."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, Unpack
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qpcell.assays.assay import Assay, AssayOptions, Result, run_assay
-from qpcell.assays.ploidy.cycles import PHASES, Histogram
+from qpcell.assays.ploidy.cycles import Histogram
 from qpcell.assays.ploidy.feulgen import Feulgen, check_nuclei_alone_are_stained
 from qpcell.assays.ploidy.gates import KEPT, REASONS, Gates
+from qpcell.assays.ploidy.nuclei import CONTENT_C, CONTENT_RATIO, REFERENCE, Nuclei
 from qpcell.assays.ploidy.page import ploidy_page
-from qpcell.assays.ploidy.photometry import BACKGROUND, COLUMNS, SIGNAL, Floats, Photometer
+from qpcell.assays.ploidy.photometry import BACKGROUND, SIGNAL, Floats, Photometer
 from qpcell.assays.ploidy.shading import illumination
 from qpcell.assays.ploidy.verdict import Reference, scores
 from qpcell.assays.scope import Scope
 from qpcell.errors import InputError, UsageError
-from qpcell.objects.classification import Classification
+from qpcell.objects.classification import UNCLASSIFIED
 from qpcell.objects.collection import Objects
 from qpcell.objects.reading import ObjectSource
 from qpcell.objects.regions import Regions
-from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.options import Options, PathLike
 from qpcell.pipeline.run import Run, TileTask
 from qpcell.slides.opening import SlideSource
 
-REFERENCE, EXCLUDED = "Reference", "Excluded"
-_CLASSES = (
-    *map(Classification.named, PHASES, [(0, 114, 178), (0, 158, 115), (230, 159, 0)]),
-    Classification.named("Outside the cycle", (213, 94, 0)),
-    Classification.named(REFERENCE, (86, 180, 233)),
-    *(Classification.named(f"{EXCLUDED}: {reason}", (150, 150, 150)) for reason in REASONS),
-)
 # Nuclei with less than these shares of the lowest peak's DNA, or of the reference's, are fragments.
 _LEAST_CONTENT, _LEAST_DNA_INDEX = 0.7, 0.45
 # Past these shares, the nuclei that are left no longer stand for the sample.
@@ -122,7 +114,7 @@ class Ploidy(Assay):
         if self.reference_source is not None:
             self.areas = _reference_areas(self.reference_source, self.reference_class, run)
             run.inputs += self.areas.sources
-        elif run.regions and (rows := run.regions.table.in_classes([self.reference_class or REFERENCE])).any():
+        elif run.regions and (rows := run.regions.table.in_classes([self.reference_class or REFERENCE.name])).any():
             self.areas, run.regions = run.regions[rows], replace(run.regions[~rows], whole_slide=bool(rows.all()))
         run.also_searched = self.areas
         return {
@@ -136,18 +128,18 @@ class Ploidy(Assay):
         return Photometer(run.find_cells, self.feulgen)
 
     def score(self, run: Run, scope: Scope, found: Objects) -> Result:
-        nuclei = _Nuclei.of(found, run, self)
+        nuclei = Nuclei.of(found, run.slide, self.areas, self.reference_class)
         self.gates = Gates.of(nuclei.columns)
-        return self._scored(scope, found, nuclei, self.gates.reasons(nuclei.columns, nuclei.cut), fresh=True)
+        return self._scored(scope, nuclei, self.gates.reasons(nuclei.columns, nuclei.cut), fresh=True)
 
     def rescore(self, run: Run, scope: Scope, corrected: Objects) -> Result:
         """A person's classes stand: what they moved out of `Excluded` counts, and what they moved into it does not."""
-        nuclei = _Nuclei.of(corrected, run, self)
+        nuclei = Nuclei.of(corrected, run.slide, self.areas, self.reference_class)
         self.gates = Gates.of(nuclei.columns)
         if not (nuclei.columns[SIGNAL] > 0).any():
             raise InputError("The objects have no DNA measurements. Export ploidy's result with its measurements.")
         reasons = np.where(nuclei.columns[SIGNAL] > 0, nuclei.given_reasons, REASONS.index("By hand"))
-        result = self._scored(scope, corrected, nuclei, reasons, fresh=False)
+        result = self._scored(scope, nuclei, reasons, fresh=False)
         if unmeasured := int(np.isnan(nuclei.columns[SIGNAL]).sum()):
             result["warnings"].append(f"{unmeasured} added objects have no DNA measurement, and were left out.")
         return result
@@ -155,7 +147,7 @@ class Ploidy(Assay):
     def page(self, run: Run, scope: Scope, result: Result) -> dict[str, Any]:
         return ploidy_page(run, result, self.sample, self.histogram, self.gates, self.nuclei.columns)
 
-    def _scored(self, scope: Scope, found: Objects, nuclei: "_Nuclei", reasons: np.ndarray, *, fresh: bool) -> Result:
+    def _scored(self, scope: Scope, nuclei: Nuclei, reasons: np.ndarray, *, fresh: bool) -> Result:
         kept, signal = reasons == KEPT, nuclei.columns[SIGNAL]
         if not self.feulgen:  # an optical density is already relative to the local light
             signal = signal / illumination(nuclei.xy, signal, nuclei.columns[BACKGROUND], kept, nuclei.is_reference)
@@ -179,14 +171,12 @@ class Ploidy(Assay):
         summary |= {"reference": reference and asdict(reference), "excluded": excluded, "gates": asdict(self.gates)}
         rows = [row | {"stemlines": len(row["stemlines"] or ())} for row in rows]
 
-        codes = np.where(kept, self.histogram.phases(np.where(kept, signal, 1)) % 4, len(PHASES) + 2 + reasons)
-        codes[kept & nuclei.is_reference] = len(PHASES) + 1
         if reference and reference.signal:
-            content = {"DNA content c": 2 * signal / reference.signal}
+            content = CONTENT_C, 2 * signal / reference.signal
         else:
-            lowest = self.histogram.cycles[0].signal if self.histogram.cycles else np.nan
-            content = {"DNA content / lowest peak": signal / lowest}
-        return Result(summary | {"warnings": []}, _labelled(found, codes, content), rows, _headline(summary))
+            content = CONTENT_RATIO, signal / (self.histogram.cycles[0].signal if self.histogram.cycles else np.nan)
+        objects = nuclei.labelled(reasons, self.histogram.phases(np.where(kept, signal, 1)), *content)
+        return Result(summary | {"warnings": []}, objects, rows, _headline(summary))
 
     def _least_signal(self, sample: Floats, marked: Floats) -> float:
         diploid = self.control.reference.signal if self.control else Reference.of("", marked).signal
@@ -197,42 +187,9 @@ class Ploidy(Assay):
     def _reference(self, signal: Floats, any_marked: bool) -> Reference | None:
         if self.lowest_peak_is_diploid:
             return Reference.of("the lowest peak", self.sample, lowest=True)
-        if self.control or not (any_marked or self.areas or self.reference_class):
-            return self.control.reference if self.control else None
-        return Reference.of("marked cells", signal)
-
-
-@dataclass(frozen=True, eq=False)
-class _Nuclei:
-    """A few numbers for every nucleus of the slide, in the order of the objects."""
-
-    xy: Floats
-    columns: dict[str, Floats]
-    cut: NDArray[np.bool_]
-    is_reference: NDArray[np.bool_]
-    given_reasons: NDArray[np.int64]
-
-    @classmethod
-    def of(cls, objects: Objects, run: Run, assay: Ploidy) -> "_Nuclei":
-        def numbers(table: ObjectTable) -> list[np.ndarray]:
-            bounds, xy = (table.nucleus or table.geometry).bounds(), table.geometry.centroids()
-            cut = (bounds[:, :2] < 1).any(axis=1) | (bounds[:, 2:] > (run.slide.width - 1, run.slide.height - 1)).any(1)
-            is_reference = table.in_classes([REFERENCE, assay.reference_class or REFERENCE])
-            if assay.areas:
-                is_reference |= assay.areas.locate(xy)[0]
-            named = [table.in_classes([f"{EXCLUDED}: {reason}"]) for reason in REASONS[:-1]]
-            reasons = np.select([*named, table.in_classes([EXCLUDED, "Ignore*"])], range(len(REASONS)), KEPT)
-            return [
-                xy,
-                np.asarray(cut),
-                is_reference,
-                reasons,
-                *(table.measurement(name).astype(float) for name in COLUMNS),
-            ]
-
-        parts = [numbers(table) for table in objects.batches()] or [numbers(ObjectTable.concat([]))]
-        xy, cut, is_reference, reasons, *columns = map(np.concatenate, zip(*parts, strict=True))
-        return cls(xy, dict(zip(COLUMNS, columns, strict=True)), cut, is_reference, reasons)
+        if self.control:
+            return self.control.reference
+        return Reference.of("marked cells", signal) if any_marked or self.areas or self.reference_class else None
 
 
 def _reference_areas(source: ObjectSource, class_name: str | None, run: Run) -> Regions:
@@ -240,26 +197,14 @@ def _reference_areas(source: ObjectSource, class_name: str | None, run: Run) -> 
     areas = Regions.read(source, slide=run.slide, classes=[class_name] if class_name else [])
     if class_name:
         return areas
-    if (marked := areas.table.in_classes([REFERENCE])).any():
+    if (marked := areas.table.in_classes([REFERENCE.name])).any():
         return areas[marked]
-    if len(classes := {each or "Unclassified" for each in areas.table.class_names()}) > 1:
+    if len(classes := {each or UNCLASSIFIED for each in areas.table.class_names()}) > 1:
         raise InputError(
             f"The reference annotations have several classes: {', '.join(sorted(classes))}. "
             "Name the diploid cells' with --reference-class."
         )
     return areas
-
-
-def _labelled(found: Objects, codes: np.ndarray, content: dict[str, Floats]) -> Objects:
-    def batches() -> Iterator[ObjectTable]:
-        done = 0
-        for table in found.batches():
-            rows, done = slice(done, done + len(table)), done + len(table)
-            kept = {name: values for name, values in table.measurements.items() if not name.startswith("DNA content")}
-            added = {name: values[rows].astype(np.float32) for name, values in content.items()}
-            yield replace(table, classes=_CLASSES, class_codes=codes[rows].astype(np.int32), measurements=added | kept)
-
-    return Objects(batches, found.provenance, len(codes), found.sources)
 
 
 def _doubt(excluded: dict[str, Any], nuclei: int) -> str | None:
