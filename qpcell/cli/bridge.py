@@ -54,7 +54,10 @@ def locate(path: str, series: int | None, pixel_size_xy_um: list[float] | None, 
         return None
     if len(alike) != 1:
         return None
-    arguments = [path, f"--series={alike[0]['series']}"]
+    number, names = alike[0]["series"], first["series_names"]
+    if str(number) in names and names.index(str(number)) != number:  # --series would take it for that name
+        return None
+    arguments = [path, f"--series={number}"]
     if pixel_size_xy_um is None or _same(pixel_size_xy_um, alike[0]["pixel_size_xy_um"] or (0, 0)):
         return arguments
     width_um, height_um = pixel_size_xy_um

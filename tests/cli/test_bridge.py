@@ -36,6 +36,14 @@ def test_reads_a_file_itself_only_if_sure_of_the_series(tmp_path, name, heights,
     assert bridge.locate(path, series, None, **SHOWN) == (expected and [path, f"--series={expected}"])
 
 
+def test_is_not_sure_of_a_series_whose_number_is_another_ones_name(tmp_path):
+    path = str(tmp_path / "a.ome.tif")
+    with tifffile.TiffWriter(path) as tiff:
+        for name in "12":
+            tiff.write(np.zeros((60, 80, 3), np.uint8), photometric="rgb", metadata={"Name": name})
+    assert [bridge.locate(path, series, None, **SHOWN) for series in (0, 1)] == [[path, "--series=0"], None]
+
+
 def test_offers_the_commands_that_take_slides():
     found = {each["name"]: each for each in bridge.analyses()}
     assert (found["detect"]["rescores"], found["ihc"]["rescores"], "compare" in found) == (False, True, False)
