@@ -4,7 +4,8 @@ import platform
 from collections.abc import Callable, Iterator
 from functools import partial
 from importlib import import_module, metadata
-from typing import Literal, NamedTuple
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
 
 from qpcell.errors import QpcellError
 from qpcell.extras import how_to_install
@@ -54,20 +55,22 @@ def doctor() -> list[Finding]:
 
 
 def _networks() -> Iterator[Finding]:
-    from qpcell.detectors.catalogue import BUNDLED, CLASSICAL, MODELS_FOLDER
+    from qpcell.detectors.catalogue import CLASSICAL, MODELS_FOLDER
     from qpcell.detectors.onnx.session import ACCELERATORS, start_session
     from qpcell.pipeline.workers import default_workers, usable_cores, usable_memory_bytes
 
-    def providers(path: object, device: str) -> str:
-        return start_session(path, "The model", device).get_providers()[0]  # type: ignore[arg-type]
+    default_model = MODELS_FOLDER / "brightfield.onnx"
+
+    def provider(path: Path, device: Any) -> str:
+        return start_session(path, "The model", device).get_providers()[0]
 
     machine = f"{usable_cores()} cores and {usable_memory_bytes() / 1e9:.1f} GB usable: {default_workers()} workers"
     yield Finding("Devices", "cpu", "ok", f"CPUExecutionProvider, {machine}")
     for device in ACCELERATORS:
-        yield _tried("Devices", device, partial(providers, BUNDLED.get("brightfield"), device), "absent", "")
-    for path in sorted({*MODELS_FOLDER.rglob("*.onnx"), MODELS_FOLDER / "brightfield.onnx"}):
+        yield _tried("Devices", device, partial(provider, default_model, device), "absent", "")
+    for path in sorted({*MODELS_FOLDER.rglob("*.onnx"), default_model}):
         name = path.relative_to(MODELS_FOLDER).with_suffix("").as_posix()
-        finding = _tried("Models", name, partial(providers, path, "cpu"), "broken", _REINSTALL)
+        finding = _tried("Models", name, partial(provider, path, "cpu"), "broken", _REINSTALL)
         yield finding._replace(detail=f"{path.stat().st_size / 1e6:.1f} MB") if finding.status == "ok" else finding
     yield Finding("Models", "classical", "ok", ", ".join(CLASSICAL))
 

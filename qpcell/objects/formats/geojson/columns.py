@@ -62,7 +62,7 @@ def table_of(features: Sequence[Feature]) -> ObjectTable:
         class_codes=class_codes[text_codes],
         plane=_planes(outlines),
         measurements=_measurements([feature.properties.measurements for feature in features]),
-        extras=list(map(_extras, features, ids.any(axis=1).tolist())),
+        extras=list(map(_extras, features, np.any(ids, axis=1))),
     )
 
 
