@@ -211,9 +211,12 @@ def test_the_command_takes_a_reference_class_and_scores_corrections(tmp_path, tu
     assert done.returncode == 0, done.stderr
     first = json.loads((tmp_path / "a/smear.json").read_text("utf-8"))
     assert_recovers(first, TUMOUR)
-    assert "aneuploid" in (tmp_path / "a/smear.html").read_text("utf-8")
+    page = (tmp_path / "a/smear.html").read_text("utf-8")
+    assert "aneuploid" in page
+    assert 'data-layer="Reference"' in page.partition("<h2>Overview")[2].partition("<h2>Fields")[0]
 
     table = qpcell.read_objects(tmp_path / "a/smear.geojson").table()
+    assert first["gates"]["least_signal"] / first["reference"]["signal"] == pytest.approx(0.7, abs=0.03)
     codes = np.where(
         table.in_classes(["Reference"]) | (table.measurement("DNA content c") < 2.4), table.class_codes, 99
     )

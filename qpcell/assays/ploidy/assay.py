@@ -1,4 +1,4 @@
-"""The ploidy assay."""
+"""`qpcell ploidy`: the DNA of whole nuclei, against that of diploid ones."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
@@ -22,7 +22,8 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.reading import ObjectSource
 from qpcell.objects.regions import Regions
 from qpcell.pipeline.options import Options, PathLike
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.slides.opening import SlideSource
 
 # Nuclei with less than these shares of the lowest peak's DNA, or of the reference's, are fragments.
@@ -145,7 +146,7 @@ class Ploidy(Assay):
         return result
 
     def page(self, run: Run, scope: Scope, result: Result) -> dict[str, Any]:
-        return ploidy_page(run, result, self.sample, self.histogram, self.gates, self.nuclei.columns)
+        return ploidy_page(run, result, self.sample, self.histogram, self.gates, self.nuclei.columns, self.areas)
 
     def _scored(self, scope: Scope, nuclei: Nuclei, reasons: np.ndarray, *, fresh: bool) -> Result:
         kept, signal = reasons == KEPT, nuclei.columns[SIGNAL]
@@ -156,7 +157,7 @@ class Ploidy(Assay):
         if fresh:
             least = self._least_signal(signal[total[kept[total]]], signal[kept & nuclei.is_reference])
             reasons[kept & ~nuclei.is_reference & (signal < least)] = REASONS.index("Debris")
-            kept = reasons == KEPT
+            kept, self.gates = reasons == KEPT, replace(self.gates, least_signal=max(self.gates.least_signal, least))
 
         signals = [signal[rows[kept[rows]]] for rows in members]
         histograms = [Histogram.fitted(each) for each in signals]

@@ -7,7 +7,10 @@ import numpy as np
 from qpcell.assays.assay import Result
 from qpcell.assays.ploidy.cycles import Histogram
 from qpcell.assays.ploidy.gates import REASONS, Gates
+from qpcell.assays.ploidy.nuclei import CONTENT_C, CONTENT_RATIO, EXCLUDED, REFERENCE
 from qpcell.assays.ploidy.photometry import CONTACT, ELONGATION, SHARPNESS, SIGNAL, Floats
+from qpcell.objects.regions import Regions
+from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.run import Run
 from qpcell.report import assay as pages
 from qpcell.report.charts import PALETTE, Axis, Chart
@@ -25,14 +28,17 @@ def ploidy_page(
     histogram: Histogram,
     gates: Gates,
     columns: dict[str, Floats],
+    reference_areas: Regions | None,
 ) -> dict[str, Any]:
-    slide = run.slide
+    slide, diploid = run.slide, (result["reference"] or {}).get("signal")
+    content_name = CONTENT_C if diploid else CONTENT_RATIO if histogram.cycles else SIGNAL
     lists = {name: pages.Shortlist(_EXAMPLES) for name in ["Most DNA", *REASONS]}
     for table in result.objects.batches():
-        signal, excluded = table.measurement(SIGNAL), table.in_classes(["Excluded"])
-        lists["Most DNA"].add(table, np.where(excluded, np.nan, -signal))
+        signal, excluded = table.measurement(SIGNAL), table.in_classes([EXCLUDED])
+        content = table.measurement(content_name)
+        lists["Most DNA"].add(table, np.where(excluded, np.nan, -content))
         for reason in REASONS:  # the last digits of the signal serve as a lottery
-            lists[reason].add(table, np.where(table.in_classes([f"Excluded: {reason}"]), signal * 97 % 1, np.nan))
+            lists[reason].add(table, np.where(table.in_classes([f"{EXCLUDED}: {reason}"]), signal * 97 % 1, np.nan))
     shown = {name: each.table for name, each in lists.items() if len(each.table)}
     side_px = _PICTURE_UM * run.survey.slide_px_per_um
     windows = {}
@@ -40,14 +46,21 @@ def ploidy_page(
         centre = shown["Most DNA"].geometry.centroids()[0]
         windows["Around the nucleus with the most DNA"] = pages.window_around(slide, centre, 8 * side_px)
     fields = pages.fields(slide, pages.seen_in(result.objects, windows), windows)
+    drawn = [result.annotations]
+    if reference_areas:
+        drawn.append(ObjectTable.of(reference_areas.table.geometry, classes=[REFERENCE], class_codes=0))
     return {
-        "overview": pages.overview(run, result.annotations, fields),
+        "overview": pages.overview(run, ObjectTable.concat(drawn), fields),
         "fields": fields,
-        "histogram": _histogram(sample, histogram, (result["reference"] or {}).get("signal")),
+        "histogram": _histogram(sample, histogram, diploid),
         "tables": _tables(result),
         "gates": _gates(columns, gates) if len(sample) else [],
-        "galleries": {name: pages.gallery(slide, table, [""] * len(table), side_px) for name, table in shown.items()},
+        "galleries": {name: pages.gallery(slide, table, _captions(table), side_px) for name, table in shown.items()},
     }
+
+
+def _captions(table: ObjectTable) -> list[str]:
+    return [f"{content:.1f}c" if np.isfinite(content) else "" for content in table.measurement(CONTENT_C)]
 
 
 def _histogram(signal: Floats, histogram: Histogram, diploid: float | None) -> Chart | None:
@@ -88,7 +101,7 @@ def _gates(columns: dict[str, Floats], gates: Gates) -> list[Chart]:
 
 def _tables(result: Result) -> list[Table]:
     def percent(value: float | None) -> str:
-        return number(value, ".1%")
+        return number(value, ".1%").replace("%", " %")
 
     stemlines = [
         [
