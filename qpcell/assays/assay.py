@@ -23,10 +23,11 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.folders import file_for
 from qpcell.objects.formats.registry import suffix_of, writer_for
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.objects.regions import Regions
+from qpcell.objects.regions import IGNORED_CLASS, Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.options import Options, PathLike, Settings, several
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.report.assay import overview, summary_table, what_was_run
 from qpcell.report.frame import write_page
 from qpcell.slides.opening import SlideSource
@@ -66,7 +67,7 @@ class Assay(ABC):
     """Also names its template, if it has one: `report/templates/COMMAND.html`, which extends `assay.html`."""
     defaults: ClassVar[Options] = {}
     """Where this assay's defaults differ from those of `detect`."""
-    drawn: ObjectTable | None = None
+    drawn: ObjectTable = ObjectTable.concat([])
     """For `rescore`: the corrected file's annotations, such as the hot spot that was reviewed."""
     tumour_classes: Sequence[str] = ()
     """The classes of regions that are tumour, in place of the usual words."""
@@ -89,8 +90,7 @@ class Assay(ABC):
 
     def page(self, run: Run, scope: Scope, result: Result) -> dict[str, Any]:
         """Return what the template needs; see `assay.html`."""
-        shown = overview(run, result.annotations)
-        return {"overview": shown, "fields": [], "summary_table": summary_table(result.rows)}
+        return {"overview": overview(run, result.annotations), "summary_table": summary_table(result.rows)}
 
     def is_item(self, each: Classification) -> bool:
         """Is an annotation of this class something that a person outlined to be counted, and not a region?"""
@@ -129,8 +129,8 @@ def run_assay(
             result, notes = replace(result, objects=marked(result.objects)), {}
         else:
             poor = corrections.drawn[corrections.drawn.in_classes([POOR_QUALITY.name])]
-            scope = Scope(run, poor if screened and len(poor) else None, assay.tumour_classes)
-            scope.area_is_known, assay.drawn = run.regions is not None, corrections.drawn
+            poor, assay.drawn = poor if screened and len(poor) else None, corrections.drawn
+            scope = Scope(run, poor, assay.tumour_classes, area_is_known=run.regions is not None)
             result, notes = assay.rescore(run, scope, corrections.items), {"corrections": corrections.changes}
         result = _completed(result, run, scope, notes, warnings)
         if files:
@@ -149,7 +149,7 @@ def _corrections(assay: Assay, source: ObjectSource, run: Run, warnings: list[st
     corrections = Corrections.of(objects, (run.slide.z, run.slide.t), assay.is_item)
     drawn = corrections.drawn[~corrections.drawn.in_classes([HOT_SPOT.name, POOR_QUALITY.name])]
     regions = None
-    if run.regions is None and not drawn.in_classes(["Ignore*"]).all():
+    if run.regions is None and not drawn.in_classes([IGNORED_CLASS]).all():
         regions = Regions.read(Objects.of(drawn), slide=run.slide)
     for table in corrections.items.batches():
         xy = table.geometry.centroids()
@@ -196,5 +196,6 @@ def _write(assay: Assay, run: Run, scope: Scope, result: Result, files: list[Pat
             summary_file.unlink(missing_ok=True)
             for path in object_files:
                 run.write(everything, path, result.summary)
-            context = {"title": run.slide.name, "result": result, "settings": what_was_run(result["qpcell"])}
+            settings = what_was_run(result["qpcell"])
+            context = {"title": run.slide.name, "result": result, "settings": settings, "fields": []}
             write_page(page_file, [f"{assay.command}.html", "assay.html"], context | page.result(), overwrite=True)

@@ -51,7 +51,14 @@ class Scope:
     the tumour regions, and if there are none, `pooled` is false. Coordinates are full-resolution pixels.
     """
 
-    def __init__(self, run: Run, poor: ObjectTable | None = None, tumour_classes: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        run: Run,
+        poor: ObjectTable | None = None,
+        tumour_classes: Sequence[str] = (),
+        *,
+        area_is_known: bool = True,
+    ) -> None:
         self.slide, self.regions, self.poor, self._tissue = run.slide, run.regions, poor, run.survey.tissue
         self.shapes = run.regions.shapes if run.regions else _NO_SHAPES
         self.excluded = run.regions.excluded if run.regions else _NO_SHAPES
@@ -71,7 +78,7 @@ class Scope:
         self.pooled = one_kind or bool(self._tumour.any())
         self._in_total = self._tumour if self.pooled and not one_kind else np.ones(len(self.shapes), bool)
         self._classes = self._classes if len(self._classes) > 1 else ()
-        self.area_is_known = True
+        self.area_is_known = area_is_known
         """False for objects from a file with no regions, which may cover any part of the slide."""
 
     def members(self, xy: Points) -> tuple[Indices, Indices]:
@@ -113,7 +120,7 @@ class Scope:
             return self._mm2(_union(self._net_shapes[rows]).area)
 
         if not self.regions or not len(self.shapes):
-            tissue_px = float(self.tissue_mask().sum()) * self._tissue_pixel_area
+            tissue_px = float(self.tissue_mask().sum()) * (self._frame.area / self._tissue.mask.size)
             return [Group("slide", None, None, False, self._mm2(tissue_px) if self.area_is_known else None)]
         groups = [Group("slide", None, None, bool(self._tumour[self._in_total].all()), self._mm2(self.outline.area))]
         for code, name in enumerate(self._classes):
@@ -197,10 +204,6 @@ class Scope:
     @property
     def _frame(self) -> shapely.Polygon:
         return shapely.box(0, 0, self.slide.width, self.slide.height)
-
-    @property
-    def _tissue_pixel_area(self) -> float:
-        return self.slide.width * self.slide.height / self._tissue.mask.size
 
     def _painted(self, shape: shapely.Geometry) -> NDArray[np.bool_]:
         height, width = self._tissue.mask.shape

@@ -32,8 +32,6 @@ from qpcell.slides.opening import SlideSource, open_slide
 from qpcell.slides.slide import Slide
 from qpcell.version import __version__
 
-__all__ = ["Run", "TileTask"]
-
 FORMAT_VERSION = 1
 
 logger = logging.getLogger(__name__)

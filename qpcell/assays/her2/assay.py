@@ -23,7 +23,8 @@ from qpcell.objects.folders import file_for
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.options import Options, PathLike, several
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.slides.opening import SlideSource, open_slide
 from qpcell.slides.slide import Slide
 
@@ -65,8 +66,16 @@ def her2(
     if not 0 <= min_area_um2 < max_area_um2:
         raise UsageError(f"No nucleus is over {min_area_um2} and under {max_area_um2} µm². Check the area limits.")
     with ExitStack() as planes:
-        given = Rules.of(guideline, ihc, recount), all_tumour, (her2, cep17), primaries, (min_area_um2, max_area_um2)
-        assay = Her2(planes, *given, corrected=objects is not None, tumour_classes=several(tumour_class))
+        assay = Her2(
+            planes,
+            Rules.of(guideline, ihc, recount),
+            all_tumour,
+            named=(her2, cep17),
+            marks=primaries,
+            area_um2=(min_area_um2, max_area_um2),
+            corrected=objects is not None,
+            tumour_classes=several(tumour_class),
+        )
         return run_assay(assay, slide, output, objects, formats, options)
 
 
@@ -76,10 +85,13 @@ class Her2(Assay):
     defaults: ClassVar[Options] = {"nuclei_only": True, "measurements": False}
 
     planes: ExitStack
+    """Holds the planes of a z-stack open."""
     rules: Rules
     all_tumour: bool
     named: tuple[str | int | None, str | int | None]
+    """The colours or channels given for HER2 and CEP17."""
     marks: ObjectSource | None
+    """Annotations of the three primaries."""
     area_um2: tuple[float, float]
     corrected: bool
     tumour_classes: Sequence[str] = ()

@@ -100,7 +100,8 @@ class Primaries:
         )
         if self.white is None:
             return [first, second]
-        return [first - _CROSSTALK * np.maximum(second, 0), second - _CROSSTALK * np.maximum(first, 0)]
+        crosstalk = np.float32(_CROSSTALK)
+        return [first - crosstalk * np.maximum(second, 0), second - crosstalk * np.maximum(first, 0)]
 
     def fitted_to(self, patches: Sequence[Patch]) -> Self:
         """Take each colour where it is strongest in a nucleus; a counterstain, being smooth, against the glass."""

@@ -68,7 +68,6 @@ def page(run: Run, result: Result, counter: Counter) -> dict[str, Any]:
     places = ObjectTable.concat([result.annotations, shown[counted]])
     return {
         "overview": overview(run, places, render=render),
-        "fields": [],
         "galleries": galleries,
         "chart": chart,
         "regions": Table(

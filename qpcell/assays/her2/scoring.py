@@ -13,6 +13,7 @@ from qpcell.assays.her2 import nuclei, rules
 from qpcell.assays.her2.counting import CLUSTERS, COPIES_NAME, SUITABILITY, tally
 from qpcell.assays.her2.probes import PROBES
 from qpcell.assays.scope import Group, Scope
+from qpcell.objects.regions import IGNORED_CLASS
 from qpcell.objects.table import ObjectTable
 
 SAMPLE, BORDERLINE_SAMPLE = 60, 180
@@ -37,7 +38,7 @@ def columns(table: ObjectTable, scope: Scope) -> NDArray[np.float64]:
         names.index(name) if (name := each.name.casefold()) in names else -1 if each.matches(nuclei.REJECTED) else 0
         for each in table.classes
     ]
-    codes = np.where(table.in_classes(["Ignore*"]), -1, np.array([*known, 0])[table.class_codes])
+    codes = np.where(table.in_classes([IGNORED_CLASS]), -1, np.array([*known, 0])[table.class_codes])
     shapes = table.geometry.to_shapely()
     her2, cep17, clusters = (table.measurement(name) for name in (*PROBES, CLUSTERS))
     for lacking, code in (her2 == 0, nuclei.NO_HER2), (cep17 == 0, nuclei.NO_CEP17):

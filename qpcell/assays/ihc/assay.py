@@ -1,4 +1,4 @@
-"""qpcell.ihc"""
+"""`qpcell ihc`: the share of cells that hold a marker, with its H-score, hot spot and guideline band."""
 
 import re
 from collections.abc import Sequence
@@ -28,7 +28,8 @@ from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.appearance import channel_index
 from qpcell.pipeline.measuring import measuring_view
 from qpcell.pipeline.options import Options, PathLike, Settings, several
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.slides.opening import SlideSource
 
 _UNSCORED = len(INTENSITY_CLASSES)

@@ -1,4 +1,4 @@
-"""qpcell.mitoses"""
+"""`qpcell mitoses`: mitotic figures, their hot spot and, once they are reviewed, the Nottingham score."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +30,8 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.reading import ObjectSource
 from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.options import Options, PathLike
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.slides.opening import SlideSource
 
 HOT_SPOT_MM2 = 2.0
@@ -121,7 +122,6 @@ class Mitoses(Assay):
             warnings.append("No detection was rejected or added. The score holds only if a person has checked them.")
 
         spot = self._densest(run, scope, xy)
-        assert self.drawn is not None
         drawn = self.drawn.geometry[self.drawn.in_classes([HOT_SPOT.name])].to_shapely()
         if spot and len(drawn) == 1 and (checked := self._measured(run, drawn[0], xy[scope.in_total(xy)])):
             # Rejecting false alarms must not move the score to tissue where nobody has rejected them.

@@ -74,7 +74,6 @@ def page(
     ]
     return {
         "overview": overview(run, ObjectTable.concat([result.annotations, result.objects.table()]), heat=heat),
-        "fields": [],
         "table": Table("", ["", "Mitoses", "Atypical", "Area, mm²", "Per mm²"], rows),
         "candidates": list(zip(pictures, shown.in_classes([MITOSIS.name]).tolist(), strict=True)),
         "not_shown": max(0, int(counted.sum()) - _MOST_FIGURES),

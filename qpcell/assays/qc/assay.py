@@ -11,7 +11,8 @@ from qpcell.assays.scope import Scope
 from qpcell.measure.quality import SQUARE_PX
 from qpcell.objects.collection import Objects
 from qpcell.pipeline.options import Options, PathLike
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.report.assay import overview
 from qpcell.report.charts import Axis, Chart
 from qpcell.report.pictures import Heat, View
@@ -103,4 +104,4 @@ class QualityControl(Assay):
             ],
         )
         view = overview(run, result.annotations, heat=heat)
-        return {"overview": view, "fields": [], "galleries": galleries, "chart": chart, "table": table}
+        return {"overview": view, "galleries": galleries, "chart": chart, "table": table}

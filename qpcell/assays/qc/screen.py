@@ -20,7 +20,8 @@ from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.appearance import Appearance
 from qpcell.pipeline.ids import cell_ids, run_key
 from qpcell.pipeline.plan import Box
-from qpcell.pipeline.run import Run, TileTask
+from qpcell.pipeline.run import Run
+from qpcell.pipeline.tiling import TileTask
 from qpcell.slides.resampling import Resampled
 
 POOR_QUALITY = Classification.named("Poor quality")
