@@ -4,12 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Self
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from qpcell.measure.hulls import Floats
-from qpcell.objects.geometry import offsets_of
+from qpcell.objects.ragged import offsets_of
 from qpcell.objects.raster import Runs
 
 Channels = dict[str, NDArray[np.generic]]
@@ -89,28 +88,17 @@ class MeasuredImage:
 
     def __init__(self, layers: Sequence[tuple[np.ndarray, Callable[[np.ndarray], Channels]]]) -> None:
         self.height, self.width, _ = layers[0][0].shape
-        self._layers = [(_Pixels(pixels), to_channels) for pixels, to_channels in layers]
+        self._layers = [(np.ascontiguousarray(image), to_channels) for image, to_channels in layers]
 
     def intensities(self, runs: Runs, objects: int) -> dict[str, Intensities]:
         """Return each channel's pixels under the runs."""
-        indices, count = runs.pixel_indices(self.width), runs.pixel_counts(objects)
+        count = runs.pixel_counts(objects)
         return {
-            name: Intensities.of(values[0, : len(indices)], count)
-            for pixels, to_channels in self._layers
-            for name, values in to_channels(pixels.at(indices)).items()
+            name: Intensities.of(values[0, : count.sum()], count)
+            for image, to_channels in self._layers
+            # OpenCV takes no empty image.
+            for name, values in to_channels(runs.pixels(image)[None] if count.any() else image[:1, :1]).items()
         }
-
-
-class _Pixels:
-    def __init__(self, image: np.ndarray) -> None:
-        self._padded = image.shape[2] == 3 and image.dtype == np.uint8  # numpy gathers four bytes faster than three
-        image = cv2.cvtColor(image, cv2.COLOR_RGB2RGBA) if self._padded else image
-        self._rows = image.reshape(-1, image.shape[2])
-
-    def at(self, indices: NDArray[np.int64]) -> np.ndarray:
-        """Return an image of one row. It has a pixel even if none was asked for, as OpenCV takes no empty image."""
-        pixels = self._rows.take(indices if len(indices) else [0], axis=0)[None]
-        return cv2.cvtColor(pixels, cv2.COLOR_RGBA2RGB) if self._padded else pixels
 
 
 def _ordered(bits: NDArray[np.int32]) -> NDArray[np.int32]:

@@ -11,7 +11,8 @@ import shapely
 from numpy.typing import ArrayLike, NDArray
 from shapely import GeometryType
 
-Offsets = NDArray[np.int64]
+from qpcell.objects.ragged import Offsets, offsets_of, owners_of, ranges
+
 GEOMETRY_NAMES = {
     GeometryType.POINT: "Point",
     GeometryType.LINESTRING: "LineString",
@@ -20,24 +21,6 @@ GEOMETRY_NAMES = {
     GeometryType.MULTILINESTRING: "MultiLineString",
     GeometryType.MULTIPOLYGON: "MultiPolygon",
 }
-
-
-def offsets_of(counts: ArrayLike) -> Offsets:
-    """Return where runs of these lengths start, and lastly where they end."""
-    return np.concatenate([[0], np.cumsum(counts)]).astype(np.int64)
-
-
-def owners_of(offsets: Offsets) -> NDArray[np.int64]:
-    """Return, for each element, the index of the run that holds it."""
-    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
-
-
-def ranges(starts: NDArray[np.integer], counts: NDArray[np.integer]) -> NDArray[np.int64]:
-    """Return `arange(start, start + count)` for each pair, joined end to end."""
-    offsets = offsets_of(counts)
-    joined = np.repeat(starts - offsets[:-1], counts)
-    joined += np.arange(len(joined))
-    return joined
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,14 @@
 """Which pixels lie in which polygon. As in QuPath, a pixel is inside if its centre is."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qpcell.objects.geometry import Geometries, owners_of, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import offsets_of, ranges, take_runs
 
 # A point where an outline crosses a row is one integer that sorts by owner, then row, then column.
 _BITS = 20
@@ -26,7 +28,7 @@ class Runs:
     def _between(cls, first: NDArray[np.int64], last: NDArray[np.int64]) -> Self:
         return cls(first >> 2 * _BITS, first >> _BITS & _MASK, first & _MASK, last & _MASK)
 
-    @property
+    @cached_property
     def lengths(self) -> NDArray[np.int64]:
         return self.stop - self.start
 
@@ -34,8 +36,12 @@ class Runs:
         """Return every pixel of every run, as an index into the flattened image."""
         return ranges(self.row * width + self.start, self.lengths)
 
+    def pixels(self, image: np.ndarray) -> np.ndarray:
+        """Return every pixel of every run, from a contiguous image."""
+        return take_runs(image.reshape(-1, *image.shape[2:]), self.row * image.shape[1] + self.start, self.lengths)
+
     def pixel_counts(self, owners: int) -> NDArray[np.int64]:
-        return np.bincount(self.owner, self.lengths, owners).astype(np.int64)
+        return np.diff(offsets_of(self.lengths)[np.searchsorted(self.owner, np.arange(owners + 1))])
 
 
 def pixel_runs(polygons: Geometries, width: int, height: int) -> Runs:
@@ -83,13 +89,14 @@ def _crossings(polygons: Geometries, width: int, height: int) -> NDArray[np.int6
         raise ValueError(f"{len(polygons)} polygons on {width} x {height} px are too many for one raster.")
     x, y = polygons.xy[:, 0] - 0.5, polygons.xy[:, 1] - 0.5
     # A centre exactly on an outline belongs to the polygon above it or to its left, as in ImageJ.
-    next_row = np.clip(np.floor(y) + 1, 0, height).astype(np.int64)
+    next_row = (np.floor(y).clip(-1, height - 1) + 1).astype(np.int64)
     rows_crossed = np.abs(np.diff(next_row, append=0))
     rows_crossed[polygons.ring_offsets[1:] - 1] = 0
-    edges = np.flatnonzero(rows_crossed > 0)
-    counts = rows_crossed[edges]
-    rows = ranges(np.minimum(next_row[edges], next_row[edges + 1]), counts)
-    slope = (x[edges + 1] - x[edges]) / (y[edges + 1] - y[edges])
-    columns = (rows - np.repeat(y[edges], counts)) * np.repeat(slope, counts) + np.repeat(x[edges] + 1, counts)
-    owners = np.repeat(owners_of(polygons.vertex_offsets)[edges] << 2 * _BITS, counts)
-    return owners | rows << _BITS | np.clip(columns, 0, width).astype(np.int64)
+    offsets = offsets_of(rows_crossed)
+    edges = np.repeat(np.arange(len(x)), rows_crossed)
+    rows = (np.minimum(next_row[:-1], next_row[1:]) - offsets[:-2]).take(edges) + np.arange(len(edges))
+    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # level edges cross no row
+        slopes = (x[1:] - x[:-1]) / (y[1:] - y[:-1])
+    columns = (rows - y.take(edges)) * slopes.take(edges) + (x + 1).take(edges)
+    owners = np.repeat(np.arange(len(polygons)) << 2 * _BITS, np.diff(offsets[polygons.vertex_offsets]))
+    return owners | rows << _BITS | columns.clip(0, width).astype(np.int64)

@@ -1,7 +1,7 @@
 """Colour deconvolution (Ruifrok and Johnston, 2001), with QuPath's conventions and default stains."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Self
 
 import cv2
@@ -25,8 +25,12 @@ def optical_density(rgb: NDArray[np.uint8], background: Rgb = WHITE) -> NDArray[
 
 
 def _density_planes(rgb: NDArray[np.uint8], background: Rgb) -> list[np.ndarray]:
-    tables = -np.log10(np.maximum(np.arange(256), 1) / np.array(background)[:, None]).clip(max=0)
-    return list(map(cv2.LUT, cv2.split(rgb), tables.astype(np.float32)))
+    return list(map(cv2.LUT, cv2.split(rgb), map(_densities, background)))
+
+
+@lru_cache
+def _densities(white: float) -> NDArray[np.float32]:
+    return -np.log10(np.maximum(np.arange(256), 1) / white).clip(max=0).astype(np.float32)
 
 
 @dataclass(frozen=True)

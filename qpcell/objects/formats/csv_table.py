@@ -4,15 +4,16 @@ import re
 import shutil
 import tempfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import msgspec
+import numpy as np
 from numpy.typing import NDArray
 
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.bulk_text import Column, joined_rows, number_texts
 from qpcell.objects.frames import NUMBER_COLUMNS, TEXT_COLUMNS, Texts, columns_of
-from qpcell.objects.table import ObjectTable, decoded
+from qpcell.objects.table import ABSENT, ObjectTable, decoded
 
 _FORMULA = re.compile(r"'*(?:\s*[-=+@]|[\t\r])")
 _NEEDS_QUOTES = re.compile(r'[",;\r\n]|^\s|\s$')
@@ -53,8 +54,10 @@ class Rows(msgspec.Struct):
             file.write(_header(self.names))
         if len(self.names) not in self.widths.values():
             self.widths[self.count] = len(self.names)
-        pieces = [piece for name in self.names for piece in (_cells(columns[name]) if name in columns else b"", b",")]
-        file.write(joined_rows([*pieces[:-1], b"\n"], len(table)))
+        texts = [piece for name in TEXT_COLUMNS for piece in (_cells(columns[name]), b",")]
+        absent = np.full(len(table), ABSENT)
+        numbers = [cast(np.ndarray, columns.get(name, absent)) for name in self.names if name not in TEXT_COLUMNS]
+        file.write(joined_rows([*texts[:-1], number_texts(numbers, [b","] * len(numbers)), b"\n"], len(table)))
         self.count += len(table)
 
     def end(self, file: IO[bytes]) -> None:
@@ -82,7 +85,7 @@ def _header(names: dict[str, None]) -> bytes:
 def _cells(column: Texts | NDArray[Any]) -> Column:
     if isinstance(column, Texts):
         return decoded(list(map(_cell, column.labels)), column.codes, b"").tolist()
-    return column.tolist() if column.dtype.kind == "S" else number_texts(column)
+    return column.tolist()
 
 
 def _cell(text: str) -> bytes:

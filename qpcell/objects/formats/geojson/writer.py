@@ -16,7 +16,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.formats.bulk_text import Column, joined_rows, number_texts, ring_texts
 from qpcell.objects.geometry import GEOMETRY_NAMES, Geometries
 from qpcell.objects.ids import ids_to_text
-from qpcell.objects.table import DEFAULT_PLANE, Extras, ObjectTable, ObjectType, decoded, is_absent
+from qpcell.objects.table import DEFAULT_PLANE, Extras, ObjectTable, ObjectType, decoded
 from qpcell.objects.validity import importable
 
 logger = logging.getLogger(__name__)
@@ -150,18 +150,11 @@ def _geometry(kind: GeometryType, parts: list[bytes]) -> bytes:
 
 
 def _measurements(table: ObjectTable) -> list[Column]:
-    keys = [msgspec.json.encode(name) + b":" for name in table.measurements]
-    texts = [number_texts(values, quote=b'"') for values in table.measurements.values()]
-    if not keys:
+    if not table.measurements:
         return []
-    if any(is_absent(values).any() for values in table.measurements.values()):
-        pairs = [[text and key + text for text in column] for key, column in zip(keys, texts, strict=True)]
-        rows = (b",".join(filter(None, row)) for row in zip(*pairs, strict=True))
-        return [[row and b',"measurements":{%b}' % row for row in rows]]
-    columns: list[Column] = []
-    for key, column in zip(keys, texts, strict=True):
-        columns += [(b"," if columns else b',"measurements":{') + key, column]
-    return [*columns, b"}"]
+    keys = [b",%b:" % msgspec.json.encode(name) for name in table.measurements]
+    rows = number_texts(list(table.measurements.values()), keys, quote=b'"', skip_absent=True)
+    return [[row and b',"measurements":{%b}' % row[1:] for row in rows]]
 
 
 def _class_member(classification: Classification) -> bytes:
