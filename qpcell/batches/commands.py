@@ -59,8 +59,9 @@ def option_types(command: str) -> dict[str, Any]:
     return types
 
 
-def takes(hint: Any, kind: type) -> bool:
-    return kind in (get_origin(each) or each for each in (hint, *get_args(hint)))
+def kinds_in(hint: Any) -> set[Any]:
+    """Return the types that an annotation allows, without their parameters."""
+    return {get_origin(each) or each for each in (hint, *get_args(hint))}
 
 
 def file_suffix(output: Path) -> str | None:
@@ -98,9 +99,7 @@ def _detect(
         if overlay:
             draw_overlay(image, cells, overlay)
         rows: list[dict[str, Any]] = [{"cells": len(cells)}]
-        if settings.regions is not None and not suffix:
-            classes, excluded = settings.region_classes, settings.exclude_classes
-            regions = Regions.read(settings.regions, slide=image, classes=classes, exclude_classes=excluded)
+        if not suffix and (regions := settings.regions_on(image)):
             rows += _region_rows(cells, regions)
     headline = f"{len(cells):,} {'cells' if settings.expansion_um else 'nuclei'}"
     return Answer(headline, rows, (*paths, *([Path(overlay)] if overlay else ())))

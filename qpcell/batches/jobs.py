@@ -12,7 +12,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from qpcell.batches.commands import option_types, takes
+from qpcell.batches.commands import kinds_in, option_types
 from qpcell.detectors.catalogue import MODELS_FOLDER, load_model, parse_model
 from qpcell.errors import InputError, QpcellError, UsageError
 from qpcell.objects.collection import Objects
@@ -84,9 +84,9 @@ class Job:
         with suppress(QpcellError, OSError):  # the run itself will say what is wrong
             if option == "model" and isinstance(value, str):
                 texts = [member.name for member in parse_model(value).members]
-            if takes(self.types[option], Slide) and not is_url(value):
+            if Slide in kinds_in(self.types[option]) and not is_url(value):
                 return slide_stamp(Path(value))
-            if takes(self.types[option], Objects):
+            if Objects in kinds_in(self.types[option]):
                 return stamp(files_of(file_for(Path(value), self.name, Path(self.slide))))
         files = [Path(text) for text in filter(os.path.isfile, texts)]
         networks = [path for path in files if path.suffix.lower() == ".onnx"]
@@ -145,7 +145,7 @@ def plan_jobs(
         is_shared = value is not False and sum(job.options[option] is value for job in jobs) > 1
         if is_shared and option in _FACTS_OF_ONE_SAMPLE:
             raise UsageError(f"One {option} value cannot serve several slides. Give it as a column of a batch sheet.")
-        if is_shared and takes(types[option], Objects) and not is_folder:
+        if is_shared and Objects in kinds_in(types[option]) and not is_folder:
             raise UsageError(
                 f"One file of {option} cannot serve several slides. Give a folder with NAME.geojson for each."
             )

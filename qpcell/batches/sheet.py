@@ -1,10 +1,12 @@
 """A CSV sheet with a row for each slide, and a column for any option that differs between them."""
 
 import logging
+import math
 import os
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from qpcell.batches.commands import kinds_in
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
 from qpcell.objects.formats.spreadsheet import Rows, Sheet, column_key
@@ -44,16 +46,16 @@ def read_sheet(path: Path, types: dict[str, Any]) -> list[tuple[Location, dict[s
 
 
 def _values(rows: Rows, column: int, hint: Any) -> list[Any]:
-    kinds = {get_origin(each) or each for each in (hint, *get_args(hint))}
+    kinds = kinds_in(hint)
     literals = (each for each in (hint, *get_args(hint)) if get_origin(each) is Literal)
     choices = {str(choice).casefold(): choice for each in literals for choice in get_args(each)}
     texts = rows.texts(column)
     if str not in kinds and kinds & {float, int}:
-        numbers = rows.numbers(column, blank=float("nan")).tolist()
+        numbers = rows.numbers(column, blank=math.nan).tolist()
         for row, number in enumerate(numbers):
-            if float not in kinds and number == number and not number.is_integer():
+            if float not in kinds and not math.isnan(number) and not number.is_integer():
                 raise rows.error(row, column, "is not a whole number. Correct it")
-        return [None if number != number else number if float in kinds else int(number) for number in numbers]
+        return [None if math.isnan(number) else number if float in kinds else int(number) for number in numbers]
     values: list[Any] = []
     for row, text in enumerate(texts):
         if text and not text.isprintable():

@@ -11,9 +11,11 @@ from qpcell.detectors.onnx.session import Device, check_device
 from qpcell.errors import UsageError
 from qpcell.measure.schemes import SCHEMES
 from qpcell.objects.reading import ObjectSource
+from qpcell.objects.regions import Regions
 from qpcell.pipeline.progress import Progress, no_progress
 from qpcell.pipeline.workers import TILE_SIZE_PX, default_workers
 from qpcell.slides.calibration import given_pixel_size
+from qpcell.slides.slide import Slide
 from qpcell.stains.deconvolution import Stains
 
 PathLike = str | os.PathLike[str]
@@ -105,6 +107,13 @@ class Settings:
             raise UsageError("Classes of regions need regions. Add --regions.")
         if self.channel is not None and self.stain not in (None, "fluorescence"):
             raise UsageError(f"A channel is for fluorescence, not for {self.stain}. Leave out --channel or --stain.")
+
+    def regions_on(self, slide: Slide) -> Regions | None:
+        if self.regions is None:
+            return None
+        return Regions.read(
+            self.regions, slide=slide, classes=self.region_classes, exclude_classes=self.exclude_classes
+        )
 
 
 def several(values: Any) -> list[Any]:

@@ -48,12 +48,9 @@ class Run:
         self._count = 0
         self._held = ExitStack()
         self.model = None if settings.model is None else load_model(settings.model, settings.device)
-        self.regions: Regions | None = None
+        self.regions = settings.regions_on(slide)
         self.also_searched: Regions | None = None
         """Areas whose objects an assay needs, though it does not count them."""
-        if settings.regions is not None:
-            classes, excluded = settings.region_classes, settings.exclude_classes
-            self.regions = Regions.read(settings.regions, slide=slide, classes=classes, exclude_classes=excluded)
         self.inputs = [*filter(None, [slide.path]), *(self.regions.sources if self.regions else ())]
 
     @classmethod
