@@ -18,12 +18,12 @@ from qpcell.assays.qc.screen import POOR_QUALITY, over_screened_tiles
 from qpcell.assays.scope import Scope
 from qpcell.destination import written_whole
 from qpcell.errors import InputError
-from qpcell.objects.classification import Classification
+from qpcell.objects.classification import IGNORED_CLASS, Classification
 from qpcell.objects.collection import Objects
 from qpcell.objects.folders import file_for
 from qpcell.objects.formats.registry import suffix_of, writer_for
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.objects.regions import IGNORED_CLASS, Regions
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.pipeline.options import Options, PathLike, Settings, several
 from qpcell.pipeline.run import Run

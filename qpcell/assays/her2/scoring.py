@@ -13,7 +13,7 @@ from qpcell.assays.her2 import nuclei, rules
 from qpcell.assays.her2.counting import CLUSTERS, COPIES_NAME, SUITABILITY, tally
 from qpcell.assays.her2.probes import PROBES
 from qpcell.assays.scope import Group, Scope
-from qpcell.objects.regions import IGNORED_CLASS
+from qpcell.objects.classification import IGNORED_CLASS
 from qpcell.objects.table import ObjectTable
 
 SAMPLE, BORDERLINE_SAMPLE = 60, 180

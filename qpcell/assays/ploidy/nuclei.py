@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from qpcell.assays.ploidy.cycles import PHASES
 from qpcell.assays.ploidy.gates import KEPT, REASONS
 from qpcell.assays.ploidy.photometry import COLUMNS, Floats
-from qpcell.objects.classification import Classification
+from qpcell.objects.classification import IGNORED_CLASS, Classification
 from qpcell.objects.collection import Objects
-from qpcell.objects.regions import IGNORED_CLASS, Regions
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable
 from qpcell.slides.slide import Slide
 
