@@ -16,8 +16,8 @@ from benchmarks.harness import DATA, print_table
 from qpcell.evaluation.scores import Counts, OutlineCounts, score_outlines, score_points
 from qpcell.objects.geometry import Geometries
 from qpcell_export.public_data import PIXEL_SIZE_UM, image_path, read_sample, split_rows
+from qpcell_export.samples import HIT_DISTANCE_UM
 
-POINT_TOLERANCE_UM = 6
 BRIGHTFIELD_SETS = ("he/monuseg", "he/tnbc", "he/nuinsseg", "ihc/endonuke", "ihc/kinet", "ihc/bcdata")
 FLUORESCENCE_SETS = ("fluo/bsst265", "fluo/dsb2018", "fluo/pecot_polyps")
 PARTLY_LABELLED_SETS = ("ihc/bcdata",)
@@ -78,7 +78,7 @@ def image_scores(name: str, rows: list[dict[str, str]], model: str | None, fault
             print(f"{row['name']} counts as no nuclei: {error}", file=sys.stderr)
             nuclei = Geometries.missing(0)
         if truth.labels is None:
-            scores.append(score_points(nuclei.centroids(), truth.points_xy, POINT_TOLERANCE_UM / pixel_um))
+            scores.append(score_points(nuclei.centroids(), truth.points_xy, HIT_DISTANCE_UM / pixel_um))
         else:
             scores.append(score_outlines(nuclei, truth.labels))
     return scores

@@ -18,6 +18,7 @@ from benchmarks.main_job import NUCLEI_ONLY, benchmark_slide, time_detect
 from benchmarks.peers import qupath_seconds
 from qpcell.detectors.catalogue import BUNDLED, CLASSICAL, load_model
 from qpcell.evaluation.scores import Counts, OutlineCounts, score_outlines, score_points
+from qpcell_export.samples import HIT_DISTANCE_UM
 
 SETS = {
     "MoNuSeg": ("he/monuseg", "he"),
@@ -25,7 +26,6 @@ SETS = {
     "S-BSST265": ("fluo/bsst265", "fluorescence"),
 }
 EVERY_MODEL = [*BUNDLED, *CLASSICAL, "region:mode=low", "region:mode=high", "region+edge", "watershed+dog+edge@2"]
-POINT_DISTANCE_UM = 6
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def score(model, name):
         if example.outlined:
             counts.append(score_outlines(nuclei, example.truth))
         else:
-            counts.append(score_points(nuclei.centroids(), example.truth, POINT_DISTANCE_UM / example.pixel_size_um))
+            counts.append(score_points(nuclei.centroids(), example.truth, HIT_DISTANCE_UM / example.pixel_size_um))
     # The first run only warms up.
     pooled = sum(counts[1:], OutlineCounts() if example.outlined else Counts())
     megapixels = sum(np.prod(example.pixels.shape[:2]) for example in examples(name)) / 1e6

@@ -16,9 +16,9 @@ import qpcell
 from benchmarks.harness import DATA, QPCELL, chosen_parts, print_table, run_timed
 from benchmarks.main_job import benchmark_slide
 from benchmarks.peers import qupath_seconds
+from qpcell_export.samples import HIT_DISTANCE_UM
 from tests.assays.ihc_slides import recompressed, share, stained
 
-MATCH_UM = 6
 KI67_FIELD = DATA / "formats/slides/OS-2-ndpi.ome.tif"
 
 
@@ -40,8 +40,8 @@ def accuracy(sets=(("bcdata", "test"), ("kinet", "test"))):
             result = qpcell.ihc(image, marker="ki67", pixel_size_um=pixel_um, **options)
             cells = result.objects.table()
             apart = cdist(cells.nucleus.centroids(), xy) * pixel_um
-            ours, theirs = linear_sum_assignment(apart.clip(max=MATCH_UM))
-            near = apart[ours, theirs] < MATCH_UM
+            ours, theirs = linear_sum_assignment(apart.clip(max=HIT_DISTANCE_UM))
+            near = apart[ours, theirs] < HIT_DISTANCE_UM
             called.append(cells.class_names()[ours[near]] != "Negative")
             truth.append(positive[theirs[near]])
             overall.append(result["positive_percent"])

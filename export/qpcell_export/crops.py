@@ -150,7 +150,7 @@ class Crops:
     def outline_ids(self) -> Tensor:
         """Return [crop, 1, y, x]: a different number in each outlined nucleus, and 0 elsewhere."""
         ids = self.atlas.ids_at(*self._grid(1)).clamp(min=0)
-        return (ids * (self.atlas.instances[:, 7][ids] > 0))[:, None]
+        return (ids * (self.atlas.instances[:, Instances._fields.index("outlined")][ids] > 0))[:, None]
 
     def centres(self) -> CentreTarget:
         sample, x, y = self._grid(CELL_PX)

@@ -15,6 +15,9 @@ from qpcell_export.recipes import Recipe
 from qpcell_export.samples import Sample
 from qpcell_export.staining import Staining
 
+Reader = Callable[[str], list[Sample]]
+"""Returns the training samples of a public set."""
+
 _PALETTE = ("he/tnbc", "mitosis/ami_br", "mitosis/atnorm_md")
 """Sets from ordinary slide scanners, whose colours other H&E images borrow."""
 
@@ -27,9 +30,9 @@ def sets_used(recipe: Recipe) -> list[str]:
 
 
 class Feed(nn.Module):
-    """`read` returns the training samples of a public set. Move it with `.to(device)`."""
+    """Move it with `.to(device)`."""
 
-    def __init__(self, recipe: Recipe, read: Callable[[str], list[Sample]]) -> None:
+    def __init__(self, recipe: Recipe, read: Reader) -> None:
         super().__init__()
         self.recipe = recipe
         rng = np.random.default_rng(recipe.schedule.seed)
@@ -54,7 +57,7 @@ class Feed(nn.Module):
         return star_loss(student, image, crops, centres, lesson)
 
 
-def _drawn(name: str, channels: int, read: Callable[[str], list[Sample]], rng: np.random.Generator) -> list[Sample]:
+def _drawn(name: str, channels: int, read: Reader, rng: np.random.Generator) -> list[Sample]:
     if name == "empty":
         return [synthetic.empty_field(channels, rng) for _ in range(400)]
     if name == "distant":

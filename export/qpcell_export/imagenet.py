@@ -7,9 +7,11 @@ from torch import Tensor
 
 from qpcell.errors import InputError
 from qpcell.extras import needs_extra
+from qpcell_export.draws import constant
 from qpcell_export.network import NucleusNet
 
 REPOSITORY = "timm/resnet34.a1_in1k"
+_MEAN_AND_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _PARTS = {
     "conv1": "first.conv",
     "bn1": "first.norm",
@@ -28,6 +30,12 @@ def download(repository: str = REPOSITORY) -> dict[str, Tensor]:
         return load_file(hf_hub_download(repository, "model.safetensors"))
     except OSError as error:
         raise InputError(f"Cannot download {repository} from Hugging Face. Check the network connection.") from error
+
+
+def standardised(image: Tensor) -> Tensor:
+    """Scale [image, channel, y, x] pixels in 0..255 as such weights expect them."""
+    mean, spread = constant(_MEAN_AND_SPREAD, image.device)[..., None, None]
+    return (image - mean) / spread
 
 
 def units(resnet: dict[str, Tensor]) -> dict[str, dict[str, Tensor]]:

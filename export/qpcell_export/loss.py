@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from qpcell_export.crops import CentreTarget, Crops
+from qpcell_export.devices import fast_arithmetic, run_fast
 from qpcell_export.network import LEAST_PEAK_LOGIT, RAYS, NucleusNet, Points, peaks
 
 _MARGIN_CELLS = 2
@@ -30,8 +31,8 @@ class Lesson:
 
     @classmethod
     def of(cls, teacher: NucleusNet, image: Tensor, share: float = 0.5, outline_share: float | None = None) -> Self:
-        with torch.no_grad(), _fast_arithmetic(image):
-            logits, features = teacher(image.contiguous(memory_format=torch.channels_last))
+        with torch.no_grad():
+            logits, features = run_fast(teacher, image)
         return cls(teacher, logits, features, share, share if outline_share is None else outline_share)
 
 
@@ -39,8 +40,7 @@ def star_loss(
     network: NucleusNet, image: Tensor, crops: Crops, centres: CentreTarget, lesson: Lesson | None = None
 ) -> Tensor:
     """Return the loss of `network` on `image`, which shows `crops`; `centres` is `crops.centres()`."""
-    with _fast_arithmetic(image):
-        logits, features = network(image.contiguous(memory_format=torch.channels_last))
+    logits, features = run_fast(network, image)
     interior = F.pad(
         torch.ones_like(logits[:, _MARGIN_CELLS:-_MARGIN_CELLS, _MARGIN_CELLS:-_MARGIN_CELLS]), [_MARGIN_CELLS] * 4
     )
@@ -56,7 +56,7 @@ def star_loss(
         heat = torch.where(centres.known, heat, taught)
 
     points, trust = _choose_points(logits.detach(), heat**3 * rarity, interior)
-    with _fast_arithmetic(image):
+    with fast_arithmetic(image):
         found = network.describe(features, points)
     truth = crops.outlines(points)
     rays = found.rays_px.detach()
@@ -70,7 +70,7 @@ def star_loss(
     confidence_loss = _cross_entropy(found.confidence_logits, hit) * truth.known * own
 
     if lesson:
-        with torch.no_grad(), _fast_arithmetic(image):
+        with torch.no_grad(), fast_arithmetic(image):
             told = lesson.teacher.describe(lesson.features, points)
         # Far from any centre the teacher's head has never been asked, and its answer means nothing.
         sure = told.confidence_logits.sigmoid() * (2 * (lesson.logits[points] - LEAST_PEAK_LOGIT) + 2).sigmoid()
@@ -103,10 +103,6 @@ def _choose_points(logits: Tensor, nearness: Tensor, interior: Tensor) -> tuple[
     image = torch.arange(len(cells), device=cells.device)[:, None].expand_as(cells)
     width = logits.shape[2]
     return Points(image.flatten(), cells.flatten() // width, cells.flatten() % width), trust.flatten()
-
-
-def _fast_arithmetic(like: Tensor) -> torch.autocast:
-    return torch.autocast(like.device.type, torch.bfloat16, enabled=like.is_cuda, cache_enabled=False)
 
 
 def _cross_entropy(logits: Tensor, target: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Networks as ONNX files with a card, and back again."""
 
+import copy
 import io
 import warnings
 from collections.abc import Sequence
@@ -89,7 +90,7 @@ def save_network(
     traced_on = torch.zeros(2, 2 * stride_px, 3 * stride_px, network.channels, dtype=torch.uint8)
     model = to_onnx(detector, card, traced_on, STAR_OUTPUTS[: 5 if card.classes else 4])
     padding = [(0, 0), *((0, -side % stride_px) for side in example.shape[:2]), (0, 0)]
-    _check_agreement(detector, model.SerializeToString(), np.pad(example[None], padding, "edge"))
+    check_agreement(detector, model, np.pad(example[None], padding, "edge"))
     if calibration is not None:
         from qpcell_export.quantisation import quantised
 
@@ -114,12 +115,20 @@ def load_network(path: Path) -> tuple[NucleusNet, Card]:
     return detector.network, card
 
 
-def _check_agreement(detector: _Detector, content: bytes, image: np.ndarray) -> None:
-    """Rounding may decide a tie between neighbouring cells either way, so a few candidates may differ."""
+def check_agreement(module: nn.Module, model: onnx.ModelProto, images: np.ndarray) -> None:
+    """Fail unless ONNX Runtime gets from `model` what PyTorch gets from the module that `to_onnx` was given.
+
+    Rounding may decide a tie between neighbouring cells either way, so among candidates a few may differ.
+    """
     with torch.no_grad():
-        expected = [output.numpy() for output in detector(torch.from_numpy(image))]
-    found = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, {"image": image})
-    shared, ours, theirs = np.intersect1d(expected[1] @ [1, 1j], found[1] @ [1, 1j], return_indices=True)
+        outputs = copy.deepcopy(module).half().float().eval()(torch.from_numpy(images))
+    expected = [output.numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+    session = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    found, names = session.run(None, {"image": images}), [output.name for output in model.graph.output]
+    ours = theirs = np.arange(len(images))
+    if "centres_px" in names:
+        at = names.index("centres_px")
+        _, ours, theirs = np.intersect1d(expected[at] @ [1, 1j], found[at] @ [1, 1j], return_indices=True)
     same_values = all(np.allclose(a[ours], b[theirs], atol=0.01) for a, b in zip(expected, found, strict=True))
-    if not same_values or len(shared) < 0.98 * max(len(expected[0]), len(found[0])) - 1:
+    if not same_values or len(ours) < 0.98 * max(len(expected[0]), len(found[0])) - 1:
         raise QpcellError("ONNX Runtime and PyTorch disagree on this network. Try other versions of the two.")

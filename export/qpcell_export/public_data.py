@@ -4,6 +4,7 @@ import csv
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import cv2
@@ -69,7 +70,7 @@ def split_rows(data: Path, name: str, split: str) -> list[dict[str, str]]:
 
 
 def image_path(data: Path, name: str, row: dict[str, str]) -> Path:
-    return next((data / name / "images").glob(f"{row['name']}.*"))
+    return _file_named(data / name / "images", row["name"])
 
 
 def read_rows(path: Path) -> list[dict[str, str]]:
@@ -83,27 +84,45 @@ def read_sample(data: Path, name: str, row: dict[str, str]) -> Sample:
     """Read the image in one row of a set's split.csv, at full resolution."""
     family, folder = name.split("/")[0], data / name
     path = image_path(data, name, row)
-    image = _nuclear_channel(_read(path, cv2.IMREAD_ANYDEPTH)) if family == "fluo" else _read(path)
+    image = _nuclear_channel(read_image(path, cv2.IMREAD_ANYDEPTH)) if family == "fluo" else read_image(path)
     stain = "other" if row["group"].startswith("grey") else _STAINS[family]
     sample = Sample(image=image, stain=stain, zoom=PIXEL_SIZE_UM / float(row["mpp"] or "nan"))
     if not (folder / "labels").is_dir():
-        points = [(float(point["x"]), float(point["y"])) for point in read_rows(folder / f"points/{row['name']}.csv")]
-        return replace(sample, points_xy=np.array(points).reshape(-1, 2) + 0.5)
-    labels = _read(next((folder / "labels").glob(f"{row['name']}.*")), cv2.IMREAD_UNCHANGED)
+        return replace(sample, points_xy=read_points(folder / f"points/{row['name']}.csv") + 0.5)
+    labels = read_image(_file_named(folder / "labels", row["name"]), cv2.IMREAD_UNCHANGED)
     if not row["mpp"]:
         areas = np.unique(labels[labels > 0], return_counts=True)[1]
         sample = replace(sample, zoom=float(np.sqrt(np.median(areas) / _NUCLEUS_AREA_PX[family])))
     return replace(sample, labels=labels)
 
 
+def read_image(path: Path, flags: int = cv2.IMREAD_COLOR_RGB) -> NDArray:
+    return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), flags))
+
+
+def read_patches(folder: Path, split: str) -> Iterator[tuple[dict[str, str], NDArray[np.uint8]]]:
+    """Yield the rows of a mitosis set's index.csv, each with the patch that it places on a sheet."""
+    sheet = cache(lambda name: read_image(folder / name))
+    for row in read_rows(folder / "index.csv"):
+        if row["split"] == split:
+            x, y, side = int(row["x0"]), int(row["y0"]), int(row["size"])
+            yield row, sheet(row["sheet"])[y : y + side, x : x + side]
+
+
+def read_points(path: Path) -> NDArray[np.float64]:
+    return np.array([(float(point["x"]), float(point["y"])) for point in read_rows(path)]).reshape(-1, 2)
+
+
+def _file_named(folder: Path, name: str) -> Path:
+    if path := next(folder.glob(f"{name}.*"), None):
+        return path
+    raise InputError(f"{folder} has no file for {name}. Complete the folder of public data.")
+
+
 def _count(sample: Sample) -> int:
     if sample.labels is not None:
         return int(sample.labels.max())
     return 0 if sample.points_xy is None else len(sample.points_xy)
-
-
-def _read(path: Path, flags: int = cv2.IMREAD_COLOR_RGB) -> NDArray:
-    return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), flags))
 
 
 def _nuclear_channel(plane: NDArray) -> NDArray[np.uint8]:
@@ -113,12 +132,9 @@ def _nuclear_channel(plane: NDArray) -> NDArray[np.uint8]:
 
 def _mosaics(folder: Path) -> Iterator[Sample]:
     """Patches around mitoses are too small to crop, so nine of one case make an unlabelled image."""
-    rows = [row for row in read_rows(folder / "index.csv") if row["split"] == "train"]
-    sheets = {sheet: _read(folder / sheet) for sheet in {row["sheet"] for row in rows}}
     cases = defaultdict(list)
-    for row in rows:
-        x, y, side = int(row["x0"]), int(row["y0"]), int(row["size"])
-        cases[row["group"]].append(sheets[row["sheet"]][y : y + side, x : x + side])
+    for entry, patch in read_patches(folder, "train"):
+        cases[entry["group"]].append(patch)
     for patches in cases.values():
         for start in range(0, len(patches), 9):
             nine = [np.rot90(patches[(start + index) % len(patches)], index // len(patches)) for index in range(9)]

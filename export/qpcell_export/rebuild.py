@@ -4,31 +4,25 @@ import copy
 import functools
 import hashlib
 import logging
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 
-from qpcell.destination import check_destination
 from qpcell.detectors.onnx.card import Card
 from qpcell_export import imagenet
-from qpcell_export.feed import Feed, sets_used
+from qpcell_export.feed import Feed, Reader, sets_used
 from qpcell_export.network import NucleusNet
 from qpcell_export.onnx_file import load_network, save_network
 from qpcell_export.public_data import CREDITS, PIXEL_SIZE_UM, training_samples
 from qpcell_export.recipes import Recipe
-from qpcell_export.samples import Sample
 from qpcell_export.training import train
 
-Reader = Callable[[str], list[Sample]]
-
-_log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
 
 
 def rebuild(recipe: Recipe, data: Path, output: Path, work: Path, device: str = "cpu") -> None:
     """Train the recipe's teacher and then its model. Checkpoints in `work` let a stopped run go on."""
-    check_destination(output, [data])
     _build(recipe, functools.cache(functools.partial(training_samples, data)), output, work, device)
 
 
@@ -95,7 +89,7 @@ def _build(recipe: Recipe, read: Reader, output: Path, work: Path, device: str) 
         record=True,
     )
     for progress in run:
-        _log.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, recipe.schedule.steps, progress.loss)
+        logger.info("%s: step %d of %d, loss %.3f", recipe.name, progress.step, recipe.schedule.steps, progress.loss)
     write_model(progress.average, recipe, feed, output)
 
 

@@ -12,6 +12,8 @@ Stain = Literal["he", "ihc", "fluorescence", "other"]
 
 POINT_RADIUS_PX = 6.0
 """How far, at the model's scale, a nucleus that is marked by a point is taken to reach."""
+HIT_DISTANCE_UM = 6
+"""How near to such a point a detection must lie to count as that nucleus."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -9,17 +9,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from qpcell.stains.deconvolution import DAB, HEMATOXYLIN
 from qpcell_export.crops import Crops
 from qpcell_export.draws import chance, constant, log_uniform, smooth_field, uniform
 from qpcell_export.optics import blur, degrade, mix_channels
 from qpcell_export.samples import Sample, Stain
 
-# Optical densities of red, green and blue.
-_HAEMATOXYLIN = (0.65, 0.70, 0.29)
+# Optical densities of red, green and blue. This eosin is Ruifrok and Johnston's, which is purer than QuPath's.
 _PALE_BLUE = (0.85, 0.50, 0.08)
 _EOSIN = (0.07, 0.99, 0.11)
-_DAB = (0.27, 0.57, 0.78)
-_STAINS = tuple(zip(_HAEMATOXYLIN, _EOSIN, _DAB, strict=True))
+_STAINS = tuple(zip(HEMATOXYLIN, _EOSIN, DAB, strict=True))
 _UNMIX = tuple(map(tuple, np.linalg.inv(_STAINS).tolist()))
 
 BEYOND_EDGE = {3: 255, 1: 0}
@@ -150,11 +149,11 @@ def _immunostain(chromatin: Tensor, stained: Tensor, ids: Tensor) -> Tensor:
 
     signals = chance(each, 0.1) * (mask + 0.02) * log_uniform(each, 0.01, 0.06)
     silver, red = (blur((torch.rand_like(blue) < signals * share) * 2.5, soft) for share in (1, 0.4))
-    counterstain = vector(_HAEMATOXYLIN).lerp(vector(_PALE_BLUE), uniform(each, -0.1, 1.1))
+    counterstain = vector(HEMATOXYLIN).lerp(vector(_PALE_BLUE), uniform(each, -0.1, 1.1))
     # DAB scatters light, so that it turns black where it is dense.
     grey = silver + 0.12 * brown.square() + tissue * uniform(each, -0.02, 0.07).clamp(min=0)
-    cream = vector(_DAB) * uniform(each, -0.04, 0.07).clamp(min=0)
-    return blue * counterstain + brown * vector(_DAB) + red * vector(_EOSIN) * 1.5 + grey + cream
+    cream = vector(DAB) * uniform(each, -0.04, 0.07).clamp(min=0)
+    return blue * counterstain + brown * vector(DAB) + red * vector(_EOSIN) * 1.5 + grey + cream
 
 
 def _separate(chromatin: Tensor, ids: Tensor) -> tuple[Tensor, Tensor, Tensor]:

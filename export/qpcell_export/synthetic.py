@@ -101,7 +101,9 @@ def crowded_field(nuclei: Sequence[tuple[NDArray, NDArray]], rng: Generator) -> 
     side, box = 320, 96
     full = side + 2 * box
     light, labels = np.zeros((full, full), np.float32), np.zeros((full, full), np.uint16)
-    direction, crowding = (cv2.resize(rng.normal(size=(5, 5)), (full, full), interpolation=2) for _ in range(2))
+    direction, crowding = (
+        cv2.resize(rng.normal(size=(5, 5)), (full, full), interpolation=cv2.INTER_CUBIC) for _ in range(2)
+    )
     area_px, stretch, overlap = rng.uniform(280, 480), rng.uniform(1, 2.2), rng.uniform(0.05, 0.3)
     spread, adding, grain = rng.uniform(0.05, 0.35), rng.uniform(0, 0.7), rng.uniform(0, 0.25)
     first = rng.integers(len(nuclei))

@@ -16,9 +16,8 @@ from typer.core import TyperGroup
 
 import qpcell
 from qpcell import assays
-from qpcell.cli.messages import say, say_error, show_notes
+from qpcell.cli.messages import running_a_command, say
 from qpcell.cli.slide_commands import plain_command
-from qpcell.errors import QpcellError, UsageError
 from qpcell.version import __version__
 
 ASSAYS = [module.name for module in iter_modules(assays.__path__) if module.name in dir(qpcell)]
@@ -91,12 +90,9 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # A scheduler's request to stop unwinds like Ctrl-C, so that it too leaves no partial file.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    show_notes()
     try:
-        app(prog_name="qpcell")
-    except QpcellError as error:
-        say_error(error)
-        sys.exit(2 if isinstance(error, UsageError) else 1)
+        with running_a_command():
+            app(prog_name="qpcell")
     except SystemExit as stop:
         if stop.code == 128 + signal.SIGINT:
             say("Interrupted. Nothing unfinished was written under its final name.")

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from qpcell.errors import QpcellError
+from qpcell.errors import QpcellError, UsageError
 
 if TYPE_CHECKING:
     from qpcell.pipeline.progress import Progress
@@ -32,6 +32,17 @@ def show_notes() -> None:
     for name in ("qpcell", "qpcell_export"):
         logging.getLogger(name).handlers = [_Notes()]
         logging.getLogger(name).setLevel(logging.INFO)
+
+
+@contextmanager
+def running_a_command() -> Iterator[None]:
+    """Show qpcell's notes, and turn its errors into one line and an exit status."""
+    show_notes()
+    try:
+        yield
+    except QpcellError as error:
+        say_error(error)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
 
 
 def say(message: str) -> None:

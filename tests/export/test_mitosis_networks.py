@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import pytest
 
@@ -10,6 +12,7 @@ from qpcell.assays.mitoses.model import StudySteps  # noqa: E402
 from qpcell.stains.normalisation import Colours  # noqa: E402
 from qpcell_export.mitoses import bundled, cascade, networks, selection, study  # noqa: E402
 from qpcell_export.mitoses.feed import Feed  # noqa: E402
+from qpcell_export.onnx_file import to_onnx  # noqa: E402
 from qpcell_export.samples import Sample  # noqa: E402
 from tests.tissue import brightfield, save_slide  # noqa: E402
 
@@ -44,13 +47,31 @@ def test_a_crowd_of_candidates_lowers_the_odds_of_each():
     assert found == pytest.approx({alone: 1 / 2} | dict.fromkeys(crowd, 1 / 4))
 
 
-def test_the_eight_bit_file_gives_the_candidates_of_pytorch():
+@pytest.fixture
+def finder():
+    """Random networks that find some candidates."""
     torch.manual_seed(0)
     screen, judge = cascade.screen().half().float(), cascade.Judge()
     screen[-1].bias.data.fill_(8)
     judge[-1].bias.data.fill_(4)
     judge[-1].weight.data *= 5
-    finder, image = cascade.Finder(screen, judge, (-2.5, -4)).eval(), brightfield(120, 104)[0][None]
+    return cascade.Finder(screen, judge, (-2.5, -4)).eval()
+
+
+@pytest.mark.parametrize(("part", "shift"), [("screen", -20), ("judge", 1)])
+def test_a_graph_that_loses_candidates_or_misjudges_them_is_not_written(finder, monkeypatch, part, shift):
+    def faulty(module, *arguments):
+        module = copy.deepcopy(module)
+        getattr(module, part)[-1].bias.data += shift
+        return to_onnx(module, *arguments)
+
+    monkeypatch.setattr(bundled, "to_onnx", faulty)
+    with pytest.raises(qpcell.QpcellError, match="disagree"):
+        bundled.exported(finder, {}, brightfield(120, 104)[0][None])
+
+
+def test_the_eight_bit_file_gives_the_candidates_of_pytorch(finder):
+    image = brightfield(120, 104)[0][None]
     with torch.no_grad():
         expected = finder(torch.from_numpy(image))
     content = bundled.exported(finder, {}, image)
@@ -96,5 +117,7 @@ def test_the_assay_runs_the_steps_on_a_study_card(tmp_path):
     for weight, count in ((0.0, len(nuclei)), (-1.0, 0)):
         weights = [0.0] * 88 + [weight] + [0.0] * 61  # on the area
         model = tmp_path / f"{count}.onnx"
-        model.write_bytes(study.exported(darkness, StudySteps(Colours.of(reference, "macenko"), weights, 0), 0))
+        model.write_bytes(
+            study.exported(darkness, StudySteps(Colours.of(reference, "macenko"), weights, 0), 0, reference[None])
+        )
         assert qpcell.mitoses(faded, model=model, stain="he", keep_poor_quality=True)["mitoses"] == count

@@ -7,8 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
-from qpcell.evaluation.marks import UNCLASSIFIED
-from qpcell.objects.classification import INTENSITY_SHADES, Classification
+from qpcell.objects.classification import INTENSITY_SHADES, UNCLASSIFIED, Classification
 
 LEAST_EXAMPLES = 10
 _INTENSITIES = {name.casefold() for name in INTENSITY_SHADES}

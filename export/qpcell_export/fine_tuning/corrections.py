@@ -17,12 +17,11 @@ from qpcell.objects.classification import UNCLASSIFIED
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import ObjectSource
-from qpcell.objects.regions import Regions
+from qpcell.objects.regions import IGNORED_CLASS, Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.slides.slide import Slide
 
-_IGNORED = "Ignore*"
-_UNLABELLED = (_IGNORED, POOR_QUALITY.name)
+_UNLABELLED = (IGNORED_CLASS, POOR_QUALITY.name)
 """An assay leaves out the cells in tissue of poor quality, so they are not background."""
 _LARGEST_NUCLEUS_UM2 = 1000
 _SMALLEST_REGION_UM2 = 200
@@ -118,7 +117,7 @@ class Markup:
         others = [touching(table[~self._is_drawn(table)]) for table in self._batches()]
         drawn = touching(self._drawn_nuclei)
         nuclei = _without_repeats(self._marks(ObjectTable.concat([*others, drawn])), self._marks(drawn))
-        ignored = np.array([name.casefold() == _IGNORED.casefold() for name in nuclei.classes], bool)
+        ignored = np.array([name.casefold() == IGNORED_CLASS.casefold() for name in nuclei.classes], bool)
         reach = np.where(nuclei.shapes.is_area, 0, _IGNORED_POINT_UM / self._pixel_size_um)[ignored]
         unsure = shapely.union_all(shapely.buffer(nuclei.shapes[ignored].to_shapely(), reach))
         return Corrections(nuclei[~ignored], area.difference(unsure).buffer(0))

@@ -19,8 +19,8 @@ from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.detection import detect
 from qpcell_export.fine_tuning.classes import Classes
 from qpcell_export.fine_tuning.reading import CorrectedSlide
+from qpcell_export.samples import HIT_DISTANCE_UM
 
-HIT_DISTANCE_UM = 6
 _SHARE, _LEAST_SHARE, _MOST_SHARE = 0.25, 0.15, 0.35
 _LEAST_WHOLE_PIECES = 4
 

@@ -15,6 +15,7 @@ from qpcell.detectors.onnx.model import OnnxModel
 from qpcell.errors import InputError, OutputError, UsageError
 from qpcell.pipeline.options import Options, PathLike, Settings
 from qpcell.report.tables import Table, number
+from qpcell_export.command import check_model_output
 from qpcell_export.crops import Atlas
 from qpcell_export.fine_tuning import learning
 from qpcell_export.fine_tuning.classes import Classes
@@ -64,13 +65,11 @@ class FineTuning:
 
 def fine_tune(data: Path, output: Path, objects: Path | None, steps: int, seed: int, options: Options) -> FineTuning:
     """See `qpcell.train`."""
-    if output.suffix.lower() != ".onnx":
-        raise UsageError(f"{output} is no name for a model. Let it end in .onnx.")
     if steps < 1 or not 0 <= seed < 2**32:
         raise UsageError("Give at least 1 for --steps, and a --seed from 0 to 4294967295.")
     settings = Settings({key: options[key] for key in options.keys() - {"region_class", "exclude_class"}})  # type: ignore[arg-type, literal-required]
     start = None if settings.model is None else _model_file(settings.model)
-    check_destination(output, filter(None, [start, *BUNDLED.values()]))
+    check_model_output(output, *filter(None, [start, *BUNDLED.values()]))
     if output.exists() and not settings.overwrite and not _is_fine_tuned(output):
         raise OutputError(f"{output} exists, and is no fine-tuned model. Choose another output, or give --overwrite.")
 

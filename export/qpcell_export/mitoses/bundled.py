@@ -21,7 +21,7 @@ from qpcell_export.mitoses.cascade import PATCH_PX, STRIDE_PX, Finder, Judge, sc
 from qpcell_export.mitoses.feed import CROP_PX, Feed
 from qpcell_export.mitoses.scoring import Found, best_offset
 from qpcell_export.network import fused
-from qpcell_export.onnx_file import STAR_OUTPUTS, to_onnx
+from qpcell_export.onnx_file import STAR_OUTPUTS, check_agreement, to_onnx
 from qpcell_export.public_data import CREDITS
 from qpcell_export.quantisation import with_eight_bits
 from qpcell_export.training import Schedule, train
@@ -108,7 +108,7 @@ def save(screen: nn.Module, judge: Judge, recipe: Recipe, data: Path, output: Pa
 
 
 def exported(finder: Finder, recipe: Recipe, calibration: np.ndarray) -> bytes:
-    """The judge is rounded to eight bits, for its range on the `calibration` image, [1, y, x, channel]."""
+    """Check the graph on the `calibration` image, [1, y, x, channel], and round the judge for its range there."""
     offsets = finder.offsets
     card = Card(
         name="mitoses/cascade",
@@ -125,6 +125,8 @@ def exported(finder: Finder, recipe: Recipe, calibration: np.ndarray) -> bytes:
         licence="Apache-2.0",
     )
     example = torch.zeros(1, 64, 96, 3, dtype=torch.uint8)
-    model = to_onnx(fused(finder), card, example, STAR_OUTPUTS[1:])
+    finder = fused(finder)
+    model = to_onnx(finder, card, example, STAR_OUTPUTS[1:])
+    check_agreement(finder, model, calibration)
     layers = [node for node in model.graph.node if node.name.startswith("/judge")]
     return with_eight_bits(model, layers, calibration).SerializeToString()

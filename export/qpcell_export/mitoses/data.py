@@ -2,13 +2,12 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
-import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 
-from qpcell_export.public_data import image_path, read_rows, split_rows
+from qpcell_export.public_data import image_path, read_image, read_patches, read_points, read_rows, split_rows
 from qpcell_export.samples import Sample
 
 PIXEL_SIZE_UM = 0.25
@@ -22,13 +21,10 @@ Slides = dict[str, list[Sample]]
 
 def figures(data: Path, name: str, split: str) -> Slides:
     """Return patches with a figure at the centre. Its class is 1 if it is atypical."""
-    sheet = cache(lambda file: _read(data / name / file))
     slides = defaultdict(list)
-    for row in read_rows(data / name / "index.csv"):
-        if row["split"] == split:
-            x, y, side = int(row["x0"]), int(row["y0"]), int(row["size"])
-            patch = _sample(sheet(row["sheet"])[y : y + side, x : x + side], row, [(side / 2, side / 2)])
-            slides[row["group"]].append(replace(patch, classes=np.array([int(row["atypical"])])))
+    for row, image in read_patches(data / name, split):
+        patch = _sample(image, row, [int(row["size"]) / 2] * 2)
+        slides[row["group"]].append(replace(patch, classes=np.array([int(row["atypical"])])))
     return slides
 
 
@@ -36,7 +32,7 @@ def tissue(data: Path, name: str, split: str) -> Slides:
     """Return the images of a nucleus set."""
     slides = defaultdict(list)
     for row in split_rows(data, name, split):
-        slides[row["group"]].append(_sample(_read(image_path(data, name, row)), row, []))
+        slides[row["group"]].append(_sample(read_image(image_path(data, name, row)), row, []))
     return slides
 
 
@@ -45,15 +41,14 @@ def fields(data: Path, split: str) -> Slides:
     name, slides = "mitosis/midesec", {}
     for row in read_rows(data / name / "index.csv"):
         if row["split"].replace("train", "val") == split:
-            points = [(float(at["x"]), float(at["y"])) for at in read_rows(data / name / f"points/{row['name']}.csv")]
-            slides[row["name"]] = [_sample(_read(image_path(data, name, row)), row, points)]
+            points = read_points(data / name / f"points/{row['name']}.csv")
+            slides[row["name"]] = [_sample(read_image(image_path(data, name, row)), row, points)]
     return slides
 
 
 def training_slides(data: Path) -> Slides:
-    sets = [figures(data, name, "train") for name in FIGURE_SETS] + [
-        tissue(data, name, "train") for name in TISSUE_SETS
-    ]
+    sets = [figures(data, name, "train") for name in FIGURE_SETS]
+    sets += [tissue(data, name, "train") for name in TISSUE_SETS]
     return {group: samples for slides in sets for group, samples in slides.items()}
 
 
@@ -61,10 +56,6 @@ def pooled(slides: Slides) -> list[Sample]:
     return [sample for samples in slides.values() for sample in samples]
 
 
-def _sample(image: np.ndarray, row: dict[str, str], points: list[tuple[float, float]]) -> Sample:
+def _sample(image: np.ndarray, row: dict[str, str], points: ArrayLike) -> Sample:
     zoom = PIXEL_SIZE_UM / float(row["mpp"])
     return Sample(image=image, zoom=zoom, points_xy=np.array(points).reshape(-1, 2), stain="he")
-
-
-def _read(path: Path) -> np.ndarray:
-    return np.asarray(cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_COLOR_RGB))

@@ -7,16 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from qpcell_export.draws import constant
 from qpcell_export.network import Convolution, Residual
 
 _STAGES = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 _DISC_PX = 16
-
-
-def standardised(image: Tensor) -> Tensor:
-    mean, spread = constant(((123.7, 116.3, 103.5), (58.4, 57.1, 57.4)), image.device)[..., None, None]
-    return (image - mean) / spread
 
 
 def _upsampling(factor: int) -> nn.Module:

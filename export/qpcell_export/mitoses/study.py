@@ -22,9 +22,9 @@ from qpcell_export import imagenet
 from qpcell_export.mitoses import data as sets
 from qpcell_export.mitoses.bundled import DATA_CREDITS
 from qpcell_export.mitoses.feed import CROP_PX, Feed, look_alikes
-from qpcell_export.mitoses.networks import BASELINES, VggFcn, focal_loss, standardised
+from qpcell_export.mitoses.networks import BASELINES, VggFcn, focal_loss
 from qpcell_export.mitoses.selection import Discriminant, Values, best_cut, hybrid_search, random_search
-from qpcell_export.onnx_file import to_onnx
+from qpcell_export.onnx_file import check_agreement, to_onnx
 from qpcell_export.training import Schedule, train
 
 ANCESTOR = "timm/vgg16.tv_in1k"
@@ -108,7 +108,7 @@ def run_study(
     yield from rows("VGG-16 FCN with the selected features", joined)
     steps = StudySteps(steps.reference, weights.tolist(), -best_cut(joined[0], val_truth)[1])
     with written_whole(output) as partial:
-        partial.write_bytes(exported(fitted.cpu(), steps, crops_seen))
+        partial.write_bytes(exported(fitted.cpu(), steps, crops_seen, val[:1]))
 
     for name, build in BASELINES.items():
         fitted, crops_seen = _fitted(build().to(device), feed, seconds)
@@ -121,10 +121,11 @@ class _HeatMap(nn.Module):
         self.network = network
 
     def forward(self, image: Tensor) -> Tensor:
-        return self.network(standardised(image.permute(0, 3, 1, 2).float())).sigmoid()
+        return self.network(imagenet.standardised(image.permute(0, 3, 1, 2).float())).sigmoid()
 
 
-def exported(network: nn.Module, steps: StudySteps, crops_seen: int) -> bytes:
+def exported(network: nn.Module, steps: StudySteps, crops_seen: int, example: np.ndarray) -> bytes:
+    """Check the graph on `example`, [1, y, x, channel]."""
     card = Card(
         name="vgg16-fcn",
         input="rgb",
@@ -138,7 +139,10 @@ def exported(network: nn.Module, steps: StudySteps, crops_seen: int) -> bytes:
         training={"ancestor": ANCESTOR, "crops": crops_seen, STEPS_KEY: msgspec.json.encode(steps).decode()},
         training_data=(*DATA_CREDITS, _IMAGENET),
     )
-    return to_onnx(_HeatMap(network), card, torch.zeros(1, 32, 64, 3, dtype=torch.uint8), ["heat"]).SerializeToString()
+    heat_map = _HeatMap(network)
+    model = to_onnx(heat_map, card, torch.from_numpy(example), ["heat"])
+    check_agreement(heat_map, model, example)
+    return model.SerializeToString()
 
 
 def _patches(fields: sets.Slides, steps: StudySteps, change: Change) -> tuple[np.ndarray, np.ndarray]:
@@ -164,7 +168,7 @@ def _fitted(network: nn.Module, feed: Feed, seconds: float) -> tuple[nn.Module, 
 
     def batch_loss() -> Tensor:
         batch = feed.draw(_BATCH)
-        logits = network(standardised(batch.image))
+        logits = network(imagenet.standardised(batch.image))
         if isinstance(network, VggFcn):
             return focal_loss(logits, batch.figure_px)
         return F.binary_cross_entropy_with_logits(logits.flatten(), batch.is_figure)
@@ -183,5 +187,5 @@ def _fitted(network: nn.Module, feed: Feed, seconds: float) -> tuple[nn.Module, 
 def _logits(network: nn.Module, patches: np.ndarray, device: str) -> Values:
     """Of a map, the centre counts."""
     parts = torch.from_numpy(patches).to(device).permute(0, 3, 1, 2).float().split(32)
-    maps = torch.cat([network(standardised(part)) for part in parts])
+    maps = torch.cat([network(imagenet.standardised(part)) for part in parts])
     return maps[:, 0, maps.shape[2] // 2, maps.shape[3] // 2].double().cpu().numpy()

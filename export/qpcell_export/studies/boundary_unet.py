@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from qpcell.detectors.onnx.card import Card, DataCredit
 from qpcell.detectors.onnx.hematoxylin import HematoxylinChannel
 from qpcell_export.crops import Atlas
+from qpcell_export.devices import run_fast
 from qpcell_export.draws import chance, constant, log_uniform, uniform
 from qpcell_export.network import Convolution, Residual
 from qpcell_export.optics import blur
 from qpcell_export.public_data import PIXEL_SIZE_UM
 from qpcell_export.samples import Sample
 from qpcell_export.staining import Staining
-from qpcell_export.studies.running import run_fast, save
+from qpcell_export.studies.saving import save
 from qpcell_export.training import Schedule, train
 
 SETS = ("he/nuinsseg", "he/tnbc", "he/dsb2018", "fluo/dsb2018", "fluo/bsst265")

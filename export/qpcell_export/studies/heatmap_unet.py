@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from qpcell_export.draws import constant
+from qpcell_export.imagenet import standardised
 from qpcell_export.network import Convolution
 from qpcell_export.studies.efficientnet import WIDTHS, EfficientNetB0
 from qpcell_export.studies.patches import Batch
@@ -14,7 +14,6 @@ _BCE_SHARE, _MSE_SHARE, _PEAK_EMPHASIS = 0.3, 0.7, 10.0
 _POSITIVE_WEIGHT = 2.0
 """The study weights the positive class, but does not say by how much."""
 _DECODER_WIDTHS = (256, 128, 64, 32, 16)
-_IMAGENET_MEAN, _IMAGENET_SD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
 class HeatmapUNet(nn.Module):
@@ -32,8 +31,7 @@ class HeatmapUNet(nn.Module):
 
     def forward(self, image: Tensor) -> Tensor:
         """Turn [patch, channel, y, x] pixels in 0..255 into logits of the same size."""
-        mean, sd = (constant(values, image.device)[:, None, None] for values in (_IMAGENET_MEAN, _IMAGENET_SD))
-        *skips, x = self.encoder((image - mean) / sd)
+        *skips, x = self.encoder(standardised(image))
         for stage in self.decoder:
             x = F.interpolate(x, scale_factor=2.0)
             x = stage(torch.cat([x, skips.pop()], 1) if skips else x)

@@ -16,17 +16,17 @@ from qpcell.detectors.onnx.card import Card, DataCredit
 from qpcell.errors import InputError
 from qpcell.evaluation.scores import Counts, score_points
 from qpcell.pipeline.detection import detect
+from qpcell_export.devices import run_fast
 from qpcell_export.public_data import PIXEL_SIZE_UM
-from qpcell_export.samples import Sample
+from qpcell_export.samples import HIT_DISTANCE_UM, Sample
 from qpcell_export.studies.box_detector import BoxDetector
 from qpcell_export.studies.heatmap_unet import HeatmapUNet
 from qpcell_export.studies.patches import PATCH_PIXEL_UM, PATCH_PX, Batch, Patches, centres_of
-from qpcell_export.studies.running import run_fast, save
+from qpcell_export.studies.saving import save
 from qpcell_export.training import Schedule, train
 
 PointNetwork = HeatmapUNet | BoxDetector
 
-MATCH_UM = 6.0
 _BATCH, _PATIENCE = 16, 5
 _LEAST_EPOCH_STEPS = 10
 """A few small images fill only one batch, and 50 steps would teach nothing."""
@@ -134,4 +134,4 @@ def score_centres(model: Path, sample: Sample) -> Counts:
         xy if sample.labelled is None else xy[sample.labelled[*xy.astype(int).T[::-1]]]
         for xy in (nuclei.table().geometry.centroids(), centres_of(sample))
     )
-    return score_points(found, marked, MATCH_UM / size_um)
+    return score_points(found, marked, HIT_DISTANCE_UM / size_um)
