@@ -140,7 +140,7 @@ def compare(
     for done, image in enumerate(images):
         with inputs.slide(image, pixel_size_um) as slide:
             theirs = reference.marks(image, slide, pixel_size_um)
-            areas = inputs.areas(image, slide) or theirs.marked_areas()
+            areas = inputs.areas(image, slide, [theirs])
             found: list[Marks] = []
             for entry in entries:
                 progress("Comparing", (done + len(found) / len(entries)) / len(images))

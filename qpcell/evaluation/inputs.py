@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from qpcell.errors import InputError
+from qpcell.evaluation.marks import Marks
 from qpcell.evaluation.sources import MarkSource, Source, distinct_names, listed, open_slides, open_source, open_sources
 from qpcell.objects.regions import Regions
 from qpcell.slides.locations import Location
@@ -37,9 +38,12 @@ class Inputs:
     def slide(self, image: str, pixel_size_um: float | None) -> AbstractContextManager[Slide | None]:
         return open_slide(self.slides.entry(image), pixel_size_um=pixel_size_um) if self.slides else nullcontext()
 
-    def areas(self, image: str, slide: Slide | None) -> list[Regions]:
-        """Return the image's regions, or an empty list if none were given."""
-        return [Regions.read(self.regions.objects(image, slide), slide=slide)] if self.regions else []
+    def areas(self, image: str, slide: Slide | None, marks: Sequence[Marks]) -> list[Regions]:
+        """Return what an object must lie in to count: the given regions, or else those that `marks` were made in."""
+        if self.regions is None:
+            return [area for each in marks for area in each.marked_areas()]
+        given = Regions.read(self.regions.objects(image, slide), slide=slide)
+        return [given, *(area for each in marks for area in each.ignored_areas())]
 
 
 def pair_images(inputs: Iterable[Source | None], *, skip_unpaired: bool) -> tuple[list[str], list[str]]:

@@ -115,17 +115,21 @@ class Marks:
             marks = marks[area.locate(marks.xy)[0]]
         return marks
 
+    def ignored_areas(self) -> list[Regions]:
+        """Return the whole image less the file's areas of the class Ignore*, if it has any."""
+        ignored = self.regions[self.regions.in_classes([IGNORED_CLASS])]
+        return [Regions.read(Objects.of(ignored), exclude_classes=[IGNORED_CLASS])] if len(ignored) else []
+
     def marked_areas(self) -> list[Regions]:
         """Return the file's regions if they hold nearly all its marks, as then nobody looked outside them.
 
         Areas of the class Ignore* are left out either way.
         """
-        ignored = self.regions.in_classes([IGNORED_CLASS])
-        rest = (
-            [Regions.read(Objects.of(self.regions[ignored]), exclude_classes=[IGNORED_CLASS])] if ignored.any() else []
-        )
-        areas = rest if ignored.all() else [Regions.read(Objects.of(self.regions))]
-        return areas if len(self.within(areas)) >= 0.95 * len(self.within(rest)) else rest
+        rest = self.ignored_areas()
+        if self.regions.in_classes([IGNORED_CLASS]).all():
+            return rest
+        drawn = [Regions.read(Objects.of(self.regions))]
+        return drawn if len(self.within(drawn)) >= 0.95 * len(self.within(rest)) else rest
 
 
 def check_same_image(name: str, marks: Iterable[Marks]) -> None:

@@ -146,7 +146,7 @@ def consensus(
         progress("Building the consensus", done / len(images))
         with inputs.slide(image, pixel_size_um) as slide:
             marks = [source.marks(image, slide, pixel_size_um) for source in sources]
-            areas = inputs.areas(image, slide) or [area for each in marks for area in each.marked_areas()]
+            areas = inputs.areas(image, slide, marks)
             marks += [detector.run(slide, areas) for detector in detectors]
         is_detector = [at >= len(by_hand) or bool(each.models) for at, each in enumerate(marks)]
         panels[image] = Panel.of(image, names, marks, is_detector, areas, rule.on(slide), min_votes)

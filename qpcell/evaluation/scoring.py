@@ -70,7 +70,7 @@ def evaluate(
             ours = found.marks(name, slide, pixel_size_um, any_size=True)
             size_um = pixel_size_um or ours.provenance.get("slide", {}).get("pixel_size_xy_um")
             theirs = reference.marks(name, slide, size_um, any_size=ours.are_large)
-            areas = inputs.areas(name, slide) or theirs.marked_areas()
+            areas = inputs.areas(name, slide, [theirs])
             trial = Trial.of(name, ours, theirs, rule.on(slide), areas)
         images.append(trial.score())
         if paths:

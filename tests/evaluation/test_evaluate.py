@@ -279,3 +279,12 @@ def test_a_missing_partner_is_noticed_in_folders_of_one_name(tmp_path, lacking):
         qpcell.evaluate(*folders)
     result = qpcell.evaluate(*folders, skip_unpaired=True)
     assert (result.f1, result.unpaired) == (1, ("b",))
+
+
+def test_an_ignored_area_stays_out_when_regions_are_given():
+    nuclei = [feature(square(x, 0), "annotation") for x in (0, 100, 200)]
+    truth = collection(*nuclei, feature(square(500, 0, 60), "annotation", "Ignore*"))
+    found, regions = [(0, 0), (100, 0), (200, 0), (500, 0), (900, 0)], shapely.box(50, -50, 600, 50)
+    assert qpcell.evaluate(found, truth, regions=regions).counts == Counts(2, 0, 0)
+    assert qpcell.compare([], truth, detections=[found], regions=regions).detectors[0].f1.value == 1
+    assert qpcell.consensus([truth], detections=[found], regions=regions).contributors[1].counts == Counts(2, 0, 0)
