@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import qpcell
-from qpcell.cli.evaluate import SkipUnpaired
+from qpcell.cli.mark_commands import SkipUnpaired
 from qpcell.cli.messages import show
 from qpcell.cli.options import Json, Overwrite, passes_on
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import qpcell
-from qpcell.cli.evaluate import DETECTORS, PAIRING, checked_page
+from qpcell.cli.mark_commands import DETECTORS, PAIRING, checked_page
 from qpcell.cli.messages import progress_display, say, show
 from qpcell.cli.options import Json, passes_on
 
