@@ -100,8 +100,7 @@ class Primaries:
         )
         if self.white is None:
             return [first, second]
-        crosstalk = np.float32(_CROSSTALK)
-        return [first - crosstalk * np.maximum(second, 0), second - crosstalk * np.maximum(first, 0)]
+        return [first - _CROSSTALK * second.clip(0), second - _CROSSTALK * first.clip(0)]
 
     def fitted_to(self, patches: Sequence[Patch]) -> Self:
         """Take each colour where it is strongest in a nucleus; a counterstain, being smooth, against the glass."""
