@@ -73,7 +73,7 @@ def agreement(
     score: str,
     manual: Sequence[str] = (),
     key: Sequence[str] = (),
-    cutoffs: Sequence[float] = (),
+    cutoffs: float | Sequence[float] = (),
     skip_unpaired: bool = False,
 ) -> Agreement:
     """Compare the column `score` of one CSV table with each `manual` column of another, or of the same one.
@@ -81,10 +81,10 @@ def agreement(
     Rows are paired by the `key` columns; by default by the slide's name, or else the first column. `manual` defaults to
     the score's name. Kappa is of the bands between `cutoffs`, or of the values if they are words or whole numbers.
     """
-    manual, key = several(manual), several(key)
+    manual, key, bands = several(manual), several(key), np.unique(cutoffs).tolist()
     if counts is None and (not manual or key):
         raise UsageError("With one table, name its --manual column, and no --key. Or give a second table.")
-    if not np.isfinite(cutoffs).all():
+    if not np.isfinite(bands).all():
         raise UsageError("A --cutoff must be a number.")
     manual = manual or [score]
     ours, theirs = _read(Path(summary), [score, *key]), _read(Path(counts or summary), [*manual, *key])
@@ -104,9 +104,7 @@ def agreement(
             logger.warning("%s Left out.", problem)
     scores = _values(ours, score)[[our_rows[name] for name in names]]
     columns = tuple(
-        _compare(
-            column, scores, _values(theirs, column)[[their_rows[name] for name in names]], names, sorted(set(cutoffs))
-        )
+        _compare(column, scores, _values(theirs, column)[[their_rows[name] for name in names]], names, bands)
         for column in manual
     )
     return Agreement(score, columns, tuple(sorted(our_rows.keys() ^ their_rows.keys())))
@@ -117,13 +115,15 @@ def _read(path: Path, columns: Sequence[str]) -> Rows:
     return Sheet(path, lambda keys: wanted <= set(keys), f"the columns {listed(columns)}").rows()
 
 
-def _column(rows: Rows, *names: str) -> int:
-    return rows.sheet.find(*names) or 0
+def _column(rows: Rows, name: str) -> int:
+    """The exact name comes first, as "Ki-67" and "Ki-67 %" have the same `column_key`."""
+    names = rows.sheet.names
+    return names.index(name) if names.count(name) == 1 else rows.sheet.find(name) or 0
 
 
 def _keyed(rows: Rows, key: Sequence[str], *, by_slide: bool) -> dict[str, int]:
     """Return each name's row. With `by_slide`, a slide's own row in summary.csv stands for those of its regions."""
-    columns = [_column(rows, name) for name in key] or [_column(rows, *_KEY_COLUMNS)]
+    columns = [_column(rows, name) for name in key] or [rows.sheet.find(*_KEY_COLUMNS) or 0]
     names = [" / ".join(image_name(cell) for cell in cells) for cells in zip(*map(rows.texts, columns), strict=True)]
     named = list(enumerate(names))
     if by_slide and (column := rows.sheet.find("region")) is not None:

@@ -53,7 +53,7 @@ class Source:
         found = self.entry(image)
         if found is None:
             return Objects.of(ObjectTable.concat([]))
-        if isinstance(found, np.ndarray | list) and np.shape(found)[1:] == (2,):
+        if isinstance(found, np.ndarray | list | tuple) and np.shape(found)[1:] == (2,):
             if not np.isfinite(found).all():
                 raise InputError(f"{self.name} has a point that is not a number. Remove it.")
             return Objects.of(ObjectTable.of(Geometries.from_points(found)))

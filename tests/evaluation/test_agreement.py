@@ -135,3 +135,9 @@ def test_a_count_for_each_slide_pairs_with_the_slides_own_row_of_a_summary(tmp_p
         qpcell.agreement(summary, by_region, score="score")
     result = qpcell.agreement(summary, by_region, score="score", key=["slide", "region"], skip_unpaired=True)
     assert result.columns[0].numbers.mean_absolute_error == 0
+
+
+def test_a_count_and_its_percentage_are_different_columns(tmp_path):
+    table = write_csv(tmp_path / "a.csv", "ours,Ki-67,Ki-67 %", [(5, 25, 5), (10, 50, 10), (30, 150, 30)])
+    (column,) = qpcell.agreement(table, score="ours", manual="Ki-67 %", cutoffs=20).columns
+    assert (column.numbers.mean_absolute_error, column.categories.counts.tolist()) == (0, [[2, 0], [0, 1]])

@@ -288,3 +288,8 @@ def test_an_ignored_area_stays_out_when_regions_are_given():
     assert qpcell.evaluate(found, truth, regions=regions).counts == Counts(2, 0, 0)
     assert qpcell.compare([], truth, detections=[found], regions=regions).detectors[0].f1.value == 1
     assert qpcell.consensus([truth], detections=[found], regions=regions).contributors[1].counts == Counts(2, 0, 0)
+
+
+@pytest.mark.parametrize("form", [list, tuple, np.array])
+def test_points_may_come_in_any_sequence(form):
+    assert qpcell.evaluate(form([(0, 0), (50, 0)]), [(0, 0)]).counts == Counts(1, 1, 0)
