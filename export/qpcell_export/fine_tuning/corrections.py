@@ -13,11 +13,11 @@ from qpcell.assays.density import HOT_SPOT
 from qpcell.assays.qc.screen import POOR_QUALITY
 from qpcell.errors import InputError
 from qpcell.evaluation.marks import Marks
-from qpcell.objects.classification import UNCLASSIFIED
+from qpcell.objects.classification import IGNORED_CLASS, UNCLASSIFIED
 from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import ObjectSource
-from qpcell.objects.regions import IGNORED_CLASS, Regions
+from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.slides.slide import Slide
 
