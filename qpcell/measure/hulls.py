@@ -8,7 +8,8 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from qpcell.objects.geometry import Geometries, Offsets, offsets_of, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import Offsets, offsets_of, ranges
 from qpcell.objects.validity import star_shaped
 
 Floats = NDArray[np.float64]
@@ -38,11 +39,7 @@ class Hulls:
         hulls = cls(points, offsets_of(corners))
         # A mirror image has the same diameters.
         np.conjugate(points, out=points, where=np.repeat(hulls._signed_area < 0, corners))
-        hulls = cls(points, hulls.offsets)
-        # From a star-shaped ring, all the vertices that do not turn left can go at once.
-        while len(kept := hulls._corners()) < len(hulls.points):
-            hulls = cls(hulls.points.take(kept), np.searchsorted(kept, hulls.offsets))
-        return hulls
+        return cls(points, hulls.offsets)._pared()
 
     @property
     def area(self) -> Floats:
@@ -90,13 +87,25 @@ class Hulls:
     def _signed_area(self) -> Floats:
         return np.add.reduceat((self.points.conj() * self._edges).imag, self.offsets[:-1]) / 2
 
-    def _corners(self) -> NDArray[np.intp]:
-        """Return the vertices that turn left or turn back."""
+    def _pared(self) -> Self:
+        """From a star-shaped ring, all the vertices that do not turn left can go at once. Then others may have to."""
+        rings, vertices, kept = self, np.arange(len(self.points)), np.ones(len(self.points), bool)
+        while not (is_corner := rings._corners()).all():
+            dents = np.flatnonzero(~is_corner)
+            kept[vertices[dents]] = False
+            counts, lost = np.diff(rings.offsets), np.diff(np.searchsorted(dents, rings.offsets))
+            vertices = vertices.take(np.flatnonzero(is_corner & np.repeat(lost > 0, counts)))
+            rings = type(self)(self.points.take(vertices), offsets_of((counts - lost)[lost > 0]))
+        vertices = np.flatnonzero(kept)
+        return type(self)(self.points.take(vertices), np.searchsorted(vertices, self.offsets))
+
+    def _corners(self) -> NDArray[np.bool_]:
+        """Which vertices turn left or turn back?"""
         turns, first = np.empty_like(self.points), self.offsets[:-1]
         np.conjugate(self._edges[:-1], out=turns[1:])
         turns[first] = self._edges[self.offsets[1:] - 1].conj()
         turns *= self._edges
-        return np.flatnonzero(turns.imag >= _LEAST_TURN * turns.real)
+        return turns.imag >= _LEAST_TURN * turns.real
 
     @cached_property
     def _across(self) -> Points:
