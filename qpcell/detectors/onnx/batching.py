@@ -10,7 +10,7 @@ import onnxruntime
 IMAGE_INDEX = "image_index"
 """A network with this output says from which image of a batch each row of its outputs comes."""
 
-# Four windows of the default size. It bounds the device's memory.
+# This bounds the device's memory.
 _MOST_PIXELS = 8_500_000
 
 # One thread makes every call, which DirectML requires.

@@ -50,7 +50,7 @@ def start_session(model: bytes | Path, name: str, device: Device) -> onnxruntime
     On an accelerator, it runs the windows of several threads as one batch.
     """
     wanted = "cuda" if check_device(device) == "auto" and is_installed("cuda") else device
-    onnxruntime.disable_telemetry_events()
+    onnxruntime.disable_telemetry_events()  # for a program that imported it before qpcell, and for Windows
     try:
         if wanted in ACCELERATORS and (session := _accelerated(model, wanted)):
             accelerators_in_use.add(ACCELERATORS[wanted][0])
