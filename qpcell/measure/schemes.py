@@ -12,7 +12,7 @@ from qpcell.objects.geometry import Geometries
 from qpcell.objects.raster import border_runs, pixel_runs, split_runs
 
 # Objects are taken a few at a time, so that their pixels stay in the processor's cache.
-_OBJECTS_AT_ONCE = 512
+_OBJECTS_AT_ONCE = 1024
 
 
 @dataclass(frozen=True)

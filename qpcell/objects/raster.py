@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.ragged import offsets_of, ranges, take_runs
@@ -76,11 +76,11 @@ def border_runs(runs: Runs, width: int, height: int) -> Runs:
     return Runs._between(pixels[exposed], pixels[exposed] + 1)
 
 
-def paint_labels(polygons: Geometries, width: int, height: int) -> NDArray[np.int32]:
+def paint_labels(polygons: Geometries, width: int, height: int, dtype: DTypeLike = np.int32) -> np.ndarray:
     """Return an image in which polygon i has the value i + 1. Where polygons overlap, the later one wins."""
     runs = pixel_runs(polygons, width, height)
-    labels = np.zeros(height * width, np.int32)
-    labels[runs.pixel_indices(width)] = np.repeat(runs.owner.astype(np.int32) + 1, runs.lengths)
+    labels = np.zeros(height * width, dtype)
+    labels[runs.pixel_indices(width)] = np.repeat(runs.owner.astype(dtype) + 1, runs.lengths)
     return labels.reshape(height, width)
 
 
