@@ -112,7 +112,7 @@ def start_up():
 
 def tiling():
     def row(slide):
-        first, second = (qpcell.detect(slide, tile_size_px=size).table() for size in (1280, 333))
+        first, second = (qpcell.detect(slide, tile_size_px=size).table() for size in (1536, 333))
         ids = [table.ids.view("V16").ravel() for table in (first, second)]
         _, in_first, in_second = np.intersect1d(*ids, return_indices=True)
         total = len(np.union1d(*ids))
@@ -128,7 +128,7 @@ def tiling():
 
     slides = [benchmark_slide("he", 6144), DATA / "formats/slides/OS-2-ndpi.ome.tif"]
     header = [
-        "tiles of 1280 and 333 px",
+        "tiles of 1536 and 333 px",
         "cells",
         "% within 0.5 px",
         "% with all measurements within 0.1 %",

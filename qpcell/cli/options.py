@@ -55,7 +55,8 @@ StainVectors = Annotated[
 ]
 
 TileSize = Annotated[
-    int | None, Option("--tile-size", metavar="PX", help="Side of a tile. Does not change the cells. Default: 1280.")
+    int | None,
+    Option("--tile-size", metavar="PX", help="Longest side of a tile. Does not change the cells. Default: 1536."),
 ]
 Workers = Annotated[
     int | None, Option(metavar="N", help="Tiles processed at once. Default: one per core, as far as memory allows.")

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import shapely
@@ -67,8 +67,9 @@ def plan_tiles(survey: Survey, regions: Regions | None, tile_size_px: int) -> li
     margin = math.ceil(_CENTROID_SHIFT_UM / survey.pixel_size_um)
     tree = shapely.STRtree(regions.shapes) if regions and not regions.whole_slide else None
     cores = []
-    for top, left in product(range(0, view.height, tile_size_px), range(0, view.width, tile_size_px)):
-        corners = np.array([left, top, min(left + tile_size_px, view.width), min(top + tile_size_px, view.height)])
+    rows, columns = (_cuts(side, tile_size_px, survey.model.stride_px) for side in (view.height, view.width))
+    for (top, bottom), (left, right) in product(pairwise(rows), pairwise(columns)):
+        corners = np.array([left, top, right, bottom])
         if (tissue := survey.tissue.bounds_within(corners * scale)) is None:
             continue
         core = Box(*corners.tolist()) & Box.around(tissue / scale)
@@ -81,3 +82,9 @@ def plan_tiles(survey: Survey, regions: Regions | None, tile_size_px: int) -> li
         if core.area:
             cores.append(core)
     return cores
+
+
+def _cuts(side_px: int, most_px: int, stride_px: int) -> list[int]:
+    """Cut a side into nearly equal parts, so that on a small image no worker waits for another's large tile."""
+    even_px = side_px / math.ceil(side_px / most_px)
+    return [*range(0, side_px, min(math.ceil(even_px / stride_px) * stride_px, most_px)), side_px]

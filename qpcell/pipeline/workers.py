@@ -13,7 +13,7 @@ from typing import TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
-TILE_SIZE_PX = 1280
+TILE_SIZE_PX = 1536
 """The default. Larger tiles spend less on their halo, and more memory."""
 
 # A worker process with its libraries and caches, and the network's activations for each pixel of a tile.
