@@ -93,7 +93,7 @@ def filter_(file: File, output: Output, slide: Slide = None, overwrite: Overwrit
 
     --class, --not-class, --type and --where can be repeated. An object is in a region if its centroid is.
     """
-    _write(objects.filter(file, slide=slide, **options), output, slide, overwrite)
+    _write(objects.filter(file, slide=slide, **options), output, overwrite)
 
 
 @app.command()
@@ -115,7 +115,7 @@ def transform(
 ) -> None:
     """Scale, warp, shift, simplify or make points, in that order."""
     moved = objects.transform(file, scale=_numbers(scale), affine=_numbers(affine), slide=slide, **options)
-    _write(moved, output, slide, overwrite)
+    _write(moved, output, overwrite)
 
 
 @app.command()
@@ -135,7 +135,7 @@ def merge(
     **options: Any,
 ) -> None:
     """Join files, keeping one of each set of duplicates."""
-    _write(objects.merge(files, slide=slide, **options), output, slide, overwrite)
+    _write(objects.merge(files, slide=slide, **options), output, overwrite)
 
 
 @app.command()
@@ -148,7 +148,7 @@ def measure(
     **options: Any,
 ) -> None:
     """Measure existing outlines on their slide."""
-    _write(objects.measure(file, slide, **options), output, slide, overwrite)
+    _write(objects.measure(file, slide, **options), output, overwrite)
 
 
 @app.command()
@@ -167,11 +167,10 @@ def classify(
 ) -> None:
     """Classify objects by thresholds on a measurement."""
     graded = objects.classify(file, measurement, thresholds, names=names or (), slide=slide)
-    _write(graded, output, slide, overwrite)
+    _write(graded, output, overwrite)
 
 
-def _write(result: "Objects", output: Path, slide: str | None, overwrite: bool) -> None:
-    result.sources += (Path(slide),) if slide else ()
+def _write(result: "Objects", output: Path, overwrite: bool) -> None:
     _report(result, result.write(output, overwrite=overwrite))
 
 

@@ -28,7 +28,7 @@ from qpcell.pipeline.survey import Survey
 from qpcell.pipeline.tile import CellFinder
 from qpcell.pipeline.tiling import TileTask, Tiling
 from qpcell.pipeline.writing import OutputFile
-from qpcell.slides.opening import SlideSource, open_slide
+from qpcell.slides.opening import SlideSource, open_slide, paths_of
 from qpcell.slides.slide import Slide
 from qpcell.version import __version__
 
@@ -51,7 +51,7 @@ class Run:
         self.regions = settings.regions_on(slide)
         self.also_searched: Regions | None = None
         """Areas whose objects an assay needs, though it does not count them."""
-        self.inputs = [*filter(None, [slide.path]), *(self.regions.sources if self.regions else ())]
+        self.inputs = [*paths_of(slide), *(self.regions.sources if self.regions else ())]
 
     @classmethod
     @contextmanager

@@ -13,7 +13,7 @@ from qpcell.objects.classification import Color
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, decoded
-from qpcell.slides.opening import SlideSource, open_slide
+from qpcell.slides.opening import SlideSource, open_slide, paths_of
 from qpcell.slides.resampling import Resampled
 from qpcell.slides.slide import Slide
 from qpcell.stains.recognition import is_brightfield, named_nuclear_channel, white_level
@@ -45,7 +45,7 @@ def overlay(
     with open_slide(slide) as image:
         source = read_objects(objects, slide=image)
         if path is not None:
-            check_picture_path(Path(path), [*source.sources, *filter(None, [image.path])])
+            check_picture_path(Path(path), [*source.sources, *paths_of(image)])
         x, y, width, height = window or (0, 0, image.width, image.height)
         side = max(width, height)
         downsample = side / longest_side_px if side > longest_side_px else 1 / min(longest_side_px // side, _MOST_ZOOM)

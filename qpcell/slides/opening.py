@@ -69,6 +69,12 @@ def open_slide(
     return slide
 
 
+def paths_of(slide: SlideSource | None) -> list[Path]:
+    """Return the file or folder that a slide is, if it is one, for the list of what no output may replace."""
+    path = slide.path if isinstance(slide, Slide) else slide
+    return [Path(path)] if isinstance(path, str | os.PathLike) and not is_url(path) else []
+
+
 def info(
     slide: SlideSource, *, series: int | str | None = None, z: int | None = None, t: int | None = None
 ) -> dict[str, Any]:

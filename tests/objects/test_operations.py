@@ -271,6 +271,24 @@ def test_not_even_overwrite_replaces_the_slide(tmp_path):
         CliRunner().invoke(app, words, catch_exceptions=False)
 
 
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda file, slide: objects.filter(file, classes="Tumor", slide=slide),
+        lambda file, slide: objects.transform(file, scale=2, slide=slide),
+        lambda file, slide: objects.merge([file], slide=slide),
+        lambda file, slide: objects.classify(file, "Area µm^2", [2], slide=slide),
+        lambda file, slide: objects.measure(file, slide),
+    ],
+)
+def test_no_operations_result_replaces_its_slide(tmp_path, operation):
+    slide = tmp_path / "slide.ome.tif"
+    tifffile.imwrite(slide, np.zeros((40, 100), np.uint8))
+    result = operation(saved(tmp_path, CELLS), slide)
+    with pytest.raises(OutputError, match="overwrite the input"):
+        result.write(slide, overwrite=True)
+
+
 def test_an_excluded_area_applies_to_its_own_plane_only():
     regions = [
         feature(polygon(square(0, 0, 100)), objectType="annotation"),

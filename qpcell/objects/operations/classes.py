@@ -11,7 +11,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.operations.measurements import MeasurementName
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, coded, is_absent
-from qpcell.slides.opening import SlideSource
+from qpcell.slides.opening import SlideSource, paths_of
 
 
 def classify(
@@ -57,7 +57,7 @@ def classify(
             name.check_found()
 
     step = objects.with_step("classify", measurement=measurement, thresholds=limits.tolist(), names=grades)
-    return Objects(batches, step, sources=objects.sources)
+    return Objects(batches, step, sources=(*objects.sources, *paths_of(slide)))
 
 
 def _graded(old: Classification | None, grade: str | None, grades: Sequence[str]) -> Classification | None:

@@ -9,7 +9,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.formats.registry import format_of
 from qpcell.objects.operations.selection import Names, located, regions_for
 from qpcell.objects.reading import ObjectSource, read_objects
-from qpcell.slides.opening import SlideSource, open_slide
+from qpcell.slides.opening import SlideSource, open_slide, paths_of
 
 
 def convert(
@@ -37,7 +37,7 @@ def convert(
         objects = read_objects(source, slide=image)
         if image is not None:
             provenance = objects.provenance | {"slide": image.provenance()}
-            objects = Objects(objects.batches, provenance, sources=(*objects.sources, *filter(None, [image.path])))
+            objects = Objects(objects.batches, provenance, sources=(*objects.sources, *paths_of(image)))
         if areas := regions_for(objects, regions, region_class, exclude_class, image):
             objects = objects.map(lambda table: located(table, areas)[1], areas.sources)
         objects.write(output, format, overwrite=overwrite)

@@ -17,7 +17,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.objects.validity import importable
-from qpcell.slides.opening import SlideSource
+from qpcell.slides.opening import SlideSource, paths_of
 
 logger = logging.getLogger(__name__)
 
@@ -76,7 +76,7 @@ def merge(
         logger.warning("These objects come from different slides: %s.", ", ".join(map(str, slides)))
     step = {"operation": "merge", "keep": keep, "min_iou": min_iou, "inputs": [each.provenance for each in inputs]}
     provenance = ({"slide": slides.popitem()[1]} if len(slides) == 1 else {}) | {"steps": [step]}
-    return Objects(batches, provenance, sources=[path for each in inputs for path in each.sources])
+    return Objects(batches, provenance, sources=[path for each in inputs for path in each.sources] + paths_of(slide))
 
 
 def _surveyed(objects: Objects) -> tuple[NDArray[Any], ...]:

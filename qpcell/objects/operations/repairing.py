@@ -19,7 +19,7 @@ from qpcell.objects.operations.problems import Problem, Problems, findings_in
 from qpcell.objects.reading import read_objects
 from qpcell.objects.table import ObjectTable, ObjectType
 from qpcell.objects.validity import importable
-from qpcell.slides.opening import SlideSource
+from qpcell.slides.opening import SlideSource, paths_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def repair(
         if not count and (causes := [fault.problem for fault in problems if fault.unreadable]):
             raise InputError(f"Nothing in {path} can be saved: {causes[0]}. Export it again as GeoJSON.")
 
-    repaired = Objects(batches, objects.provenance, sources=objects.sources)
+    repaired = Objects(batches, objects.provenance, sources=(*objects.sources, *paths_of(slide)))
     repaired.write(output, overwrite=overwrite)
     return Repair(len(repaired), problems.worst_first())
 

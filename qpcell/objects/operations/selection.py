@@ -17,7 +17,7 @@ from qpcell.objects.operations.measurements import MeasurementName
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
-from qpcell.slides.opening import SlideSource
+from qpcell.slides.opening import SlideSource, paths_of
 
 logger = logging.getLogger(__name__)
 
@@ -86,7 +86,7 @@ def filter(
 
     tests = {"classes": classes, "not_classes": not_classes, "types": listed(types), "where": where}
     step = objects.with_step("filter", **tests, regions=areas and areas.describe())
-    return Objects(batches, step, sources=(*objects.sources, *(areas.sources if areas else ())))
+    return Objects(batches, step, sources=(*objects.sources, *(areas.sources if areas else ()), *paths_of(slide)))
 
 
 def listed(names: Names) -> list[str]:

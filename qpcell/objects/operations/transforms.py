@@ -15,7 +15,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.reading import ObjectSource, read_objects
 from qpcell.objects.table import ObjectTable, ObjectType
-from qpcell.slides.opening import SlideSource
+from qpcell.slides.opening import SlideSource, paths_of
 
 
 def transform(
@@ -63,7 +63,7 @@ def transform(
     provenance = objects.with_step("transform", **step)
     if moves and "slide" in provenance:  # its size and scale no longer describe these coordinates
         provenance["slide"] = {"name": objects.slide_name}
-    return Objects(objects.map(change).batches, provenance, sources=objects.sources)
+    return Objects(objects.map(change).batches, provenance, sources=(*objects.sources, *paths_of(slide)))
 
 
 def _numbers(given: Any, default: Any, rule: str, *counts: int) -> NDArray[np.float64]:
