@@ -4,6 +4,7 @@ import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -251,11 +252,25 @@ def _find_pyramids(path: Path) -> list[list[_Instance]]:
         if not given.is_slide:
             raise InputError(f"it holds {given.kind.name}, not a whole-slide image")
         # The given file comes first, so its frames win over those of a copy.
-        pyramids, _ = _group([path, *(other for other in dicom_files(path.parent) if other != path)])
-        pyramids = [pyramid for pyramid in pyramids if pyramid[0].series_uid == given.series_uid]
+        others = (other for other in dicom_files(path.parent) if other != path)
+        pyramids, _ = _group([path, *(other for other in others if _series_uid(other) == given.series_uid)])
     if not pyramids:
         raise InputError("it holds no scan of the slide: a label or overview at most. Keep a series' files together")
     return pyramids
+
+
+def _series_uid(path: Path) -> str | None:
+    try:
+        status = path.stat()
+        return _read_series_uid(path.absolute(), status.st_size, status.st_mtime_ns)
+    except Exception:  # someone else's file, or a damaged one
+        return None
+
+
+@lru_cache(maxsize=50_000)
+def _read_series_uid(path: Path, size_bytes: int, changed_ns: int) -> str:
+    """Remembered, or each slide of a batch would parse the files of all the others in its folder."""
+    return _Instance(path).series_uid
 
 
 def _check_concatenations(instances: Sequence[_Instance]) -> None:
