@@ -8,7 +8,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, dijkstra
 
-from qpcell.objects.geometry import offsets_of
+from qpcell.objects.ragged import offsets_of
 
 Indices = NDArray[np.int64]
 

@@ -14,7 +14,8 @@ import shapely
 from numpy.typing import NDArray
 
 from qpcell.evaluation.assignment import Indices
-from qpcell.objects.geometry import Geometries, owners_of, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import owners_of, ranges
 
 Floats = NDArray[np.float64]
 

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from qpcell.errors import InputError
 from qpcell.evaluation.assignment import Indices
 from qpcell.evaluation.intersection import shared_areas
-from qpcell.objects.geometry import Geometries, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import ranges
 from qpcell.objects.raster import pixel_runs
 
 Outlines = Geometries | NDArray[np.integer]

@@ -68,7 +68,7 @@ class _Rays(NamedTuple):
     owner: NDArray[np.integer]
 
     def take(self, rows: NDArray[np.intp]) -> "_Rays":
-        return _Rays(*(column.take(rows) for column in self))
+        return self._make(column.take(rows) for column in self)
 
     def ends(self, length_px: Floats | float) -> tuple[Floats, Floats]:
         return self.x + _exact(self.away_x * length_px), self.y + _exact(self.away_y * length_px)
@@ -112,7 +112,8 @@ class _OutlineMap:
         size = ((np.array([x.max(), y.max()]) + margin_px - self._corner) // _PIXELS + 1).astype(int)
         self._across, down = (size * _BLOCKS).tolist()
         small = np.min_scalar_type(len(nuclei))  # looking things up waits on memory
-        self._labels = paint_labels(nuclei.moved(1.0, -self._corner), *(size * _PIXELS).tolist(), dtype=small)
+        width, height = (size * _PIXELS).tolist()
+        self._labels = paint_labels(nuclei.moved(1.0, -self._corner), width, height, small)
 
         lengths = np.abs(np.diff(nuclei.points))
         long = np.flatnonzero(lengths >= _LONGEST_STEP_PX)

@@ -88,7 +88,7 @@ class MeasuredImage:
 
     def __init__(self, layers: Sequence[tuple[np.ndarray, Callable[[np.ndarray], Channels]]]) -> None:
         self.height, self.width, _ = layers[0][0].shape
-        self._layers = [(np.ascontiguousarray(image), to_channels) for image, to_channels in layers]
+        self._layers = layers
 
     def intensities(self, runs: Runs, objects: int) -> dict[str, Intensities]:
         """Return each channel's pixels under the runs."""

@@ -6,7 +6,8 @@ import numpy as np
 import shapely
 
 from qpcell.measure.hulls import Floats, Hulls
-from qpcell.objects.geometry import Geometries, owners_of
+from qpcell.objects.geometry import Fans, Geometries
+from qpcell.objects.ragged import owners_of
 
 _FLAT = 1e-9
 
@@ -19,9 +20,7 @@ class Shapes:
 
     @cached_property
     def area(self) -> Floats:
-        signs = np.full(len(self._rings[0]), -1)
-        signs[self._polygons.part_offsets[:-1]] = 1
-        return np.bincount(self._polygons.ring_owners, signs * self._rings[0], len(self._polygons))  # type: ignore[return-value]
+        return np.bincount(self._polygons.ring_owners, self._rings[0], len(self._polygons))  # type: ignore[return-value]
 
     @property
     def length(self) -> Floats:
@@ -73,14 +72,9 @@ class Shapes:
 
     @cached_property
     def _rings(self) -> tuple[Floats, Floats]:
-        """The area and length of each ring."""
-        points, offsets = self._polygons.points, self._polygons.ring_offsets
-        starts = offsets[:-1]
-        # Each ring begins and ends at its own origin, so the step from one to the next adds nothing.
-        spokes = points - np.repeat(points[starts], np.diff(offsets))
-        edges = spokes[1:] - spokes[:-1]
-        areas = np.add.reduceat((spokes[:-1].conj() * edges).imag, starts)
-        return np.abs(areas) / 2, np.add.reduceat(np.abs(edges), starts)
+        """The area and length of each ring. A hole's area is negative."""
+        fans = Fans(self._polygons)
+        return fans.areas, fans.lengths()
 
     @cached_property
     def _hulls(self) -> Hulls:

@@ -188,20 +188,12 @@ class Geometries:
         centroids = np.full((len(self), 2), np.nan)
         if not len(self.xy):
             return centroids
-        starts, owners = self.ring_offsets[:-1], self.ring_owners
-        origins = self.xy[starts]
-        x, y = (self.xy[:, axis] - np.repeat(origins[:, axis], np.diff(self.ring_offsets)) for axis in (0, 1))
-        # Each ring starts at its own origin, so the step from one ring to the next adds nothing.
-        next_x, next_y = np.roll(x, -1), np.roll(y, -1)
-        cross = x * next_y - next_x * y
-        areas = np.add.reduceat(cross, starts)
-        signs = -np.sign(areas)
-        signs[self.part_offsets[:-1]] *= -1
-        totals = np.bincount(owners, signs * areas, len(self))
+        fans, owners = Fans(self), self.ring_owners
+        totals = np.bincount(owners, fans.areas, len(self))
         solid = self.is_area & (totals > 0)
-        for axis, sums in enumerate((x + next_x, y + next_y)):
-            moments = np.add.reduceat(sums * cross, starts) / 3 + areas * origins[:, axis]
-            centroids[solid, axis] = np.bincount(owners, signs * moments, len(self))[solid] / totals[solid]
+        moments = fans.moments()
+        for axis, parts in enumerate((moments.real, moments.imag)):
+            centroids[solid, axis] = np.bincount(owners, parts, len(self))[solid] / totals[solid]
         rest = ~solid & ~self.is_empty
         if rest.any():
             centroids[rest] = shapely.bounds(shapely.centroid(self[rest].to_shapely()))[:, :2]
@@ -228,3 +220,28 @@ class Geometries:
             GeometryType.MULTIPOLYGON: (self.ring_offsets, self.part_offsets, self.object_offsets),
         }[kind]
         return shapely.from_ragged_array(kind, self.xy, offsets)
+
+
+class Fans:
+    """Closed rings as fans of triangles about their first vertices, from which areas, lengths and centroids follow."""
+
+    def __init__(self, polygons: Geometries) -> None:
+        self._starts, points = polygons.ring_offsets[:-1], polygons.points
+        self._origins = points[self._starts]
+        # Each ring begins and ends at its own origin, so the step from one to the next adds nothing.
+        self._spokes = points - np.repeat(self._origins, np.diff(polygons.ring_offsets))
+        self._edges = np.diff(self._spokes, append=0)
+        self._doubled = (self._spokes.conj() * self._edges).imag
+        signed = np.add.reduceat(self._doubled, self._starts) / 2
+        self._signs = -np.sign(signed)
+        self._signs[polygons.part_offsets[:-1]] *= -1
+        self.areas: NDArray[np.float64] = self._signs * signed
+        """Negative for a hole, whichever way a ring turns."""
+
+    def lengths(self) -> NDArray[np.float64]:
+        return np.add.reduceat(np.abs(self._edges), self._starts)
+
+    def moments(self) -> NDArray[np.complex128]:
+        """Return each ring's centroid, as x + iy, times its area."""
+        about_origins = np.add.reduceat((2 * self._spokes + self._edges) * self._doubled, self._starts) / 6
+        return self._signs * about_origins + self.areas * self._origins

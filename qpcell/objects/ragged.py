@@ -26,11 +26,11 @@ def ranges(starts: NDArray[np.integer], counts: NDArray[np.integer]) -> NDArray[
 
 
 def take_runs(rows: np.ndarray, starts: NDArray[np.integer], counts: NDArray[np.integer]) -> np.ndarray:
-    """Return `rows[ranges(starts, counts)]` of a contiguous array, without making an index for every row.
+    """Return `rows[ranges(starts, counts)]` without making an index for every row.
 
     A block of one size is copied for each run, and the next run overwrites what was too much.
     """
-    offsets = offsets_of(counts)
+    rows, offsets = np.ascontiguousarray(rows), offsets_of(counts)
     size = min(int(counts.max(initial=1)), 3 * int(offsets[-1]) // len(offsets)) or 1
     joined, last = np.empty((offsets[-1] + size, *rows.shape[1:]), rows.dtype), len(rows) - size
     _blocks(joined, size)[offsets[:-1]] = _blocks(rows, size)[np.minimum(starts, last)]

@@ -32,12 +32,8 @@ class Runs:
     def lengths(self) -> NDArray[np.int64]:
         return self.stop - self.start
 
-    def pixel_indices(self, width: int) -> NDArray[np.int64]:
-        """Return every pixel of every run, as an index into the flattened image."""
-        return ranges(self.row * width + self.start, self.lengths)
-
     def pixels(self, image: np.ndarray) -> np.ndarray:
-        """Return every pixel of every run, from a contiguous image."""
+        """Return every pixel of every run, one after another."""
         return take_runs(image.reshape(-1, *image.shape[2:]), self.row * image.shape[1] + self.start, self.lengths)
 
     def pixel_counts(self, owners: int) -> NDArray[np.int64]:
@@ -80,7 +76,7 @@ def paint_labels(polygons: Geometries, width: int, height: int, dtype: DTypeLike
     """Return an image in which polygon i has the value i + 1. Where polygons overlap, the later one wins."""
     runs = pixel_runs(polygons, width, height)
     labels = np.zeros(height * width, dtype)
-    labels[runs.pixel_indices(width)] = np.repeat(runs.owner.astype(dtype) + 1, runs.lengths)
+    labels[ranges(runs.row * width + runs.start, runs.lengths)] = np.repeat(runs.owner.astype(dtype) + 1, runs.lengths)
     return labels.reshape(height, width)
 
 

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from shapely import GeometryType
 
 from qpcell.objects.classification import UNCLASSIFIED, Classification, Color
-from qpcell.objects.geometry import Geometries, owners_of
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import owners_of
 
 Rows = slice | NDArray[np.integer] | NDArray[np.bool_]
 Label = TypeVar("Label", bound=Hashable)

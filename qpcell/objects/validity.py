@@ -12,7 +12,8 @@ import shapely
 from numpy.typing import NDArray
 from shapely import GeometryType
 
-from qpcell.objects.geometry import Geometries, owners_of
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import owners_of
 
 GRID_PX = 0.01
 EXACT_GRID_PX = 0.25

@@ -19,15 +19,14 @@ from qpcell.pipeline.appearance import Appearance
 from qpcell.pipeline.options import MeasureOptions, Settings
 from qpcell.pipeline.plan import Box
 from qpcell.pipeline.workers import in_order
-from qpcell.slides.opening import SlideSource, open_slide
+from qpcell.slides.opening import SlideSource, open_slide, paths_of
 from qpcell.slides.resampling import Resampled
 from qpcell.stains.deconvolution import Stains
 
 Columns = dict[str, NDArray[np.float32]]
 
-# Outlines are measured in groups that need at most this much of the slide at once.
-_PIXELS_AT_ONCE, _BYTES_AT_ONCE = 4e6, 100e6
-_MOST_VALUES_PER_OBJECT = 50_000_000
+# Outlines are measured in groups that need at most this much of the slide at once. One outline may have more pixels.
+_MOST_PIXELS, _MOST_VALUES = 4_000_000, 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,7 @@ class Measurer:
 
     def _intensities(self, box: Box, outlines: Geometries, nuclei: Geometries | None) -> dict[str, NDArray[np.float64]]:
         def local(polygons: Geometries) -> Geometries:
-            return polygons.moved(1 / self._scale, -np.array(box.corner, float))
+            return polygons.moved(1 / self.view.downsample_xy, -np.array(box.corner, float))
 
         # Channels that are stored apart stay apart, as interleaving them takes longer than measuring them.
         names = self.view.slide.channel_names
@@ -94,7 +93,8 @@ class Measurer:
 
     def _groups(self, outlines: Geometries, nuclei: Geometries | None) -> Iterator[tuple[NDArray[np.int64], Box]]:
         """Halve the outlines until each group's pixels are few enough to hold."""
-        bounds = np.stack([each.bounds() for each in (outlines, nuclei) if each is not None]) / np.tile(self._scale, 2)
+        bounds = np.stack([each.bounds() for each in (outlines, nuclei) if each is not None])
+        bounds /= np.tile(self.view.downsample_xy, 2)
         last = [self.view.width - 1, self.view.height - 1]
         low, high = bounds[..., :2].min(axis=0).clip(0, last), bounds[..., 2:].max(axis=0).clip(0, last)
         pending = [np.arange(len(outlines))]
@@ -104,21 +104,16 @@ class Measurer:
             box = Box.around(np.concatenate([low[rows].min(axis=0), high[rows].max(axis=0)])).grown(1)
             box &= Box(0, 0, self.view.width, self.view.height)
             values = box.area * len(self.view.slide.channel_names)
-            is_large = box.area > _PIXELS_AT_ONCE or values * self.view.slide.dtype.itemsize > _BYTES_AT_ONCE
-            if (is_large or values > _MOST_VALUES_PER_OBJECT) and len(rows) > 1:
+            if (box.area > _MOST_PIXELS or values > _MOST_VALUES) and len(rows) > 1:
                 order = np.argsort(low[rows, int(box.window[3] > box.window[2])], kind="stable")
                 pending += np.array_split(rows[order], 2)
-            elif values > _MOST_VALUES_PER_OBJECT:
+            elif values > _MOST_VALUES:
                 raise InputError(
                     f"An object of {box.window[2]} × {box.window[3]} px is too large to measure: the limit is "
-                    f"{_MOST_VALUES_PER_OBJECT:,} pixel values. Filter out the large annotations first."
+                    f"{_MOST_VALUES:,} pixel values. Filter out the large annotations first."
                 )
             else:
                 yield rows, box
-
-    @property
-    def _scale(self) -> NDArray[np.float64]:
-        return np.array([self.view.downsample_x, self.view.downsample_y])
 
 
 def measuring_view(view: Resampled, settings: Settings) -> Resampled:
@@ -143,4 +138,4 @@ def measure(objects: ObjectSource, slide: SlideSource, **options: Unpack[Measure
             measurer = Measurer.of(Resampled(image, 1, 1), appearance, settings)
             yield from in_order(measurer.added_to, source.batches(), settings.workers) if measurer else source.batches()
 
-    return Objects(batches, source.with_step("measure"), sources=(*source.sources, *filter(None, [image.path])))
+    return Objects(batches, source.with_step("measure"), sources=(*source.sources, *paths_of(image)))

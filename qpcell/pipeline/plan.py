@@ -63,7 +63,7 @@ class Box:
 def plan_tiles(survey: Survey, regions: Regions | None, tile_size_px: int) -> list[Box]:
     """Return the cores of the tiles, row by row, each cut down to its tissue and regions."""
     view = survey.view
-    scale = np.array([view.downsample_x, view.downsample_y] * 2)
+    scale = np.tile(view.downsample_xy, 2)
     margin = math.ceil(_CENTROID_SHIFT_UM / survey.pixel_size_um)
     tree = shapely.STRtree(regions.shapes) if regions and not regions.whole_slide else None
     cores = []

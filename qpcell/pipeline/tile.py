@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
 from qpcell.detectors.detector import Nuclei
 from qpcell.measure.expansion import expand_nuclei
@@ -86,13 +85,13 @@ class CellFinder:
         # A nucleus that the slide's edge cuts may have its centre just beyond it.
         inside = centres.clip(0, [view.width - 0.5, view.height - 0.5])
         nuclei = replace(found, outlines=found.outlines.moved(1.0, corner), centres_px=inside)
-        real = (np.abs(centres - inside).max(axis=1) <= 2) & self.survey.tissue.holds(inside * self._scale)
+        real = (np.abs(centres - inside).max(axis=1) <= 2) & self.survey.tissue.holds(inside * view.downsample_xy)
         return nuclei if real.all() else nuclei[real]
 
     def _on_slide(self, polygons: Geometries) -> Geometries:
         """Bring outlines to full resolution, cut at the slide's edge, exactly as they will be written."""
         slide = self.survey.view.slide
-        polygons = polygons.moved(self._scale, 0.0)
+        polygons = polygons.moved(self.survey.view.downsample_xy, 0.0)
         bounds = polygons.bounds()
         cut = np.flatnonzero(
             (bounds[:, :2] < 0).any(axis=1) | (bounds[:, 2:] > [slide.width, slide.height]).any(axis=1)
@@ -102,10 +101,6 @@ class CellFinder:
             inside = shapely.intersection(whole, shapely.box(0, 0, slide.width, slide.height))
             polygons = polygons.with_rows(cut, Geometries.from_shapely([_largest_part(shape) for shape in inside]))
         return importable(polygons, one_part=True).geometries
-
-    @property
-    def _scale(self) -> NDArray[np.float64]:
-        return np.array([self.survey.view.downsample_x, self.survey.view.downsample_y], float)
 
 
 def _largest_part(shape: shapely.Geometry) -> shapely.Polygon:

@@ -32,6 +32,7 @@ class Resampled:
         if not (0 < downsample_x < math.inf and 0 < downsample_y < math.inf):
             raise UsageError(f"Downsamples must be positive, not {downsample_x} and {downsample_y}.")
         self.slide, self.downsample_x, self.downsample_y = slide, downsample_x, downsample_y
+        self.downsample_xy = np.array([downsample_x, downsample_y], float)
         self.width = max(1, math.ceil(slide.width / downsample_x - 1e-6))
         self.height = max(1, math.ceil(slide.height / downsample_y - 1e-6))
         self._cache = TileCache(_CACHE_BYTES)

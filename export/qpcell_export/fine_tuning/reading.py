@@ -109,7 +109,7 @@ def read_corrected(data: Path, objects: Path | None, options: Options, zoom: flo
         with Run.opened("train", pair.slide, Settings(options)) as run:
             slide, survey = run.slide, run.survey
             marked = pair.source.objects(pair.name, slide)
-            downsample = np.array([survey.view.downsample_x, survey.view.downsample_y], float)
+            downsample = survey.view.downsample_xy
             pixel_size_um = survey.pixel_size_um / downsample.mean()
             markup = Markup(marked, slide, pixel_size_um, choice)
             area = markup.area()
@@ -165,7 +165,7 @@ def _check_marked_throughout(
 def _boxes(area: shapely.Geometry, view: Resampled, zoom: float) -> Iterator[tuple[Box, Box]]:
     """Cover each piece of the area with cores of equal size, and give each its context."""
     whole = Box(0, 0, view.width, view.height)
-    scaled = shapely.transform(area, lambda xy: xy / (view.downsample_x, view.downsample_y))
+    scaled = shapely.transform(area, lambda xy: xy / view.downsample_xy)
     for piece in shapely.get_parts(scaled) if not scaled.is_empty else ():
         box = Box.around(np.array(piece.bounds)) & whole
         columns, rows = (

@@ -96,7 +96,7 @@ class Counter:
         around = self.finder(core.grown(round(_NEIGHBOURS_UM / survey.pixel_size_um)))
         every, xy = around.geometry.to_shapely(), around.geometry.centroids()
         codes = nuclei.by_shape(every, (view.slide.width, view.slide.height), self.pixel_size_um, self.area_um2)
-        owned = core.holds(xy / [view.downsample_x, view.downsample_y])
+        owned = core.holds(xy / view.downsample_xy)
         owned &= self.regions.locate(xy)[0] if self.regions else True
         table, shapes, codes = around[owned], every[owned], codes[owned]
 

@@ -95,7 +95,7 @@ class Signal:
         return signal, float(f"{max(least, _SHARE_OF_STRONG * strong):.3g}"), 1.0
 
     def __call__(self, table: ObjectTable) -> NDArray[np.float32]:
-        scale = np.array([self.view.downsample_x, self.view.downsample_y])
+        scale = self.view.downsample_xy
         nuclei = table.nucleus or table.geometry
         outlines = nuclei if self.compartment == "nucleus" else table.geometry
         bounds = outlines.bounds() / np.tile(scale, 2)
@@ -103,14 +103,13 @@ class Signal:
         box = box.grown(int(_RINGS_UM[-1] / self.pixel_size_um) + 2) & Box(0, 0, self.view.width, self.view.height)
         corner, size = np.array(box.corner, float), box.window[2:]
         pixels = self.view.read(*box.window, self._channels)
-        pixels = pixels.reshape(-1, pixels.shape[2])
 
         outlines = outlines.moved(1 / scale, -corner)
         if self.compartment == "cytoplasm":
             runs = split_runs(outlines, nuclei.moved(1 / scale, -corner), *size)[0]
         else:
             runs = pixel_runs(outlines, *size)
-        amounts = self._amounts(pixels.take(runs.pixel_indices(size[0]), axis=0))
+        amounts = self._amounts(runs.pixels(pixels))
         means = Intensities.of(amounts, runs.pixel_counts(len(table))).mean
         if self.floor is None or self.compartment != "nucleus":
             return (means - (self.floor or 0)).astype(np.float32)
@@ -118,7 +117,7 @@ class Signal:
         centres, radii = (bounds[:, None, None, 2:] + sign * bounds[:, None, None, :2] for sign in (1, -1))
         around = centres / 2 + (radii / 2 + _RINGS_UM[:, None, None] / self.pixel_size_um) * _DIRECTIONS
         x, y = (np.floor(around) - corner).astype(int).clip(0, np.array(size) - 1).reshape(-1, 2).T
-        rings = np.sort(self._amounts(pixels[y * size[0] + x]).reshape(len(table), -1))
+        rings = np.sort(self._amounts(pixels[y, x]).reshape(len(table), -1))
         background = rings[:, int(_BACKGROUND_QUANTILE * rings.shape[1])]
         return (means - background.clip(self.floor, self.ceiling)).astype(np.float32)
 

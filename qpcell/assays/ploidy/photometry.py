@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 
 from qpcell.measure.intensity import Intensities
 from qpcell.measure.shape import Shapes
-from qpcell.objects.geometry import Geometries, owners_of
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import owners_of
 from qpcell.objects.raster import pixel_runs, split_runs
 from qpcell.objects.table import ObjectTable
 from qpcell.pipeline.plan import Box
@@ -65,7 +66,7 @@ class Photometer:
 
         def pixels(outer: Geometries, inner: Geometries | None = None) -> _Pixels:
             runs = pixel_runs(outer, width, height) if inner is None else split_runs(outer, inner, width, height)[0]
-            return _Pixels(image.take(runs.pixel_indices(width)).astype(float), runs.pixel_counts(len(outer)))
+            return _Pixels(runs.pixels(image).astype(float), runs.pixel_counts(len(outer)))
 
         ring, nucleus = pixels(_offset(apertures, band_px), apertures), pixels(nuclei)
         background = ring.clipped_mean(least_spread=0 if image.dtype.kind == "f" else 1)

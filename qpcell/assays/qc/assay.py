@@ -75,7 +75,7 @@ class QualityControl(Assay):
         squares, screen = result.objects.table(), self._task.screen
         index, bounds = squares.measurement(INDEX), squares.geometry.bounds()
         grid = np.full(screen.marks.shape, np.nan)
-        sides = SQUARE_PX * np.array([screen.view.downsample_x, screen.view.downsample_y])
+        sides = SQUARE_PX * screen.view.downsample_xy
         column, row = np.rint(bounds[:, :2] / sides).astype(int).T
         grid[row, column] = index
         heat = Heat.of(grid, self._side_px, "Quality index", screen.limit)

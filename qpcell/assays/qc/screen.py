@@ -85,7 +85,7 @@ class Screen:
     def squares(self, bounds_px: NDArray[np.float64], *, poor_only: bool = False) -> ObjectTable:
         """Judge the squares that a box of full-resolution pixels touches. Those of empty glass are left out."""
         view = self.view
-        side = SQUARE_PX * np.array([view.downsample_x, view.downsample_y] * 2)
+        side = SQUARE_PX * np.tile(view.downsample_xy, 2)
         grid = Box.around((bounds_px + np.array([1, 1, -1, -1]) * 1e-3) / side) & Box(0, 0, *self.marks.shape[::-1])
         x, y, width, height = (SQUARE_PX * each for each in grid.window)
         pixels = view.read(x, y, width, height, self.appearance.channels)

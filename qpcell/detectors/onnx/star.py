@@ -6,7 +6,8 @@ from numpy.typing import NDArray
 from qpcell.detectors.detector import Nuclei
 from qpcell.detectors.onnx.card import Card
 from qpcell.detectors.onnx.decoder import Candidates, Decoder, MisfitError, Outputs, fans
-from qpcell.objects.geometry import Geometries, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import ranges
 
 _SHORTEST_RAY_PX = 0.5
 

@@ -24,8 +24,9 @@ from qpcell.objects.formats.geojson.features import (
 )
 from qpcell.objects.formats.geojson.loose_geometry import NO_GEOMETRY
 from qpcell.objects.formats.geojson.loose_values import read_classification
-from qpcell.objects.geometry import Geometries, offsets_of, ranges
+from qpcell.objects.geometry import Geometries
 from qpcell.objects.ids import ids_from_text
+from qpcell.objects.ragged import offsets_of, ranges
 from qpcell.objects.table import ABSENT, DEFAULT_PLANE, Extras, ObjectTable, ObjectType, coded
 
 _SPACE = b" \t\r\n"

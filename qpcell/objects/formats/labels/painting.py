@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from qpcell.errors import InputError
 from qpcell.objects.collection import Objects
-from qpcell.objects.geometry import Geometries, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import ranges
 from qpcell.objects.raster import paint_labels
 from qpcell.objects.table import ObjectType
 from qpcell.objects.validity import importable

@@ -14,7 +14,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 from shapely import GeometryType
 
-from qpcell.objects.geometry import Geometries, offsets_of, ranges
+from qpcell.objects.geometry import Geometries
+from qpcell.objects.ragged import offsets_of, ranges
 
 CORNER = np.dtype([("label", "i8"), ("x", "i4"), ("y", "i4"), ("turn", "u1")])
 # A corner's `turn` says where its two edges lie, and whether the label fills three of the four pixels around it.
