@@ -68,7 +68,7 @@ class _Rays(NamedTuple):
     owner: NDArray[np.integer]
 
     def take(self, rows: NDArray[np.intp]) -> "_Rays":
-        return self._make(column.take(rows) for column in self)
+        return _Rays(self.x[rows], self.y[rows], self.away_x[rows], self.away_y[rows], self.owner[rows])
 
     def ends(self, length_px: Floats | float) -> tuple[Floats, Floats]:
         return self.x + _exact(self.away_x * length_px), self.y + _exact(self.away_y * length_px)
