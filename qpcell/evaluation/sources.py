@@ -117,8 +117,9 @@ def distinct_names(named: Sequence[Any]) -> list[str]:
 
 def image_name(text: str) -> str:
     """Reduce "a.svs.geojson" or "a.ome.tif" to "a". Other text, like the case number "2024/17", stays whole."""
-    name = objects_name(Path(text)) or slide_name(text)
-    return unicodedata.normalize("NFC", text if name == file_name(text) else name)
+    if "." in text and (name := objects_name(Path(text)) or slide_name(text)) != file_name(text):
+        text = name
+    return unicodedata.normalize("NFC", text)
 
 
 def listed(names: Collection[str], most: int = 5) -> str:
