@@ -19,6 +19,7 @@ from qpcell.objects.collection import Objects
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.regions import Regions
 from qpcell.objects.table import ObjectTable, ObjectType
+from qpcell.pipeline.ids import are_qpcells
 
 logger = logging.getLogger(__name__)
 
@@ -33,6 +34,7 @@ class Marks:
     shapes: Geometries
     classes: NDArray[np.object_]
     xy: NDArray[np.float64]
+    by_qpcell: NDArray[np.bool_]
     regions: ObjectTable
     """The file's annotations that are too large to be nuclei."""
     provenance: dict[str, Any]
@@ -59,13 +61,15 @@ class Marks:
         classes = np.array([*(each.name for each in nuclei.classes), UNCLASSIFIED], object)[nuclei.class_codes]
         shapes = nuclei.geometry
         xy = shapes.centroids() if shapes.is_area.any() else shapes.xy
-        return cls(shapes, classes, xy, table[is_region], objects.provenance)
+        return cls(shapes, classes, xy, are_qpcells(nuclei.ids), table[is_region], objects.provenance)
 
     def __len__(self) -> int:
         return len(self.shapes)
 
     def __getitem__(self, rows: NDArray[np.bool_] | NDArray[np.integer]) -> Self:
-        return replace(self, shapes=self.shapes[rows], classes=self.classes[rows], xy=self.xy[rows])
+        return replace(
+            self, shapes=self.shapes[rows], classes=self.classes[rows], xy=self.xy[rows], by_qpcell=self.by_qpcell[rows]
+        )
 
     @property
     def are_outlines(self) -> bool:
@@ -123,13 +127,20 @@ class Marks:
     def marked_areas(self) -> list[Regions]:
         """Return the file's regions if they hold nearly all its marks, as then nobody looked outside them.
 
+        A result that a person corrected also holds qpcell's cells from elsewhere, so there the person's own regions
+        need hold only half of the marks that the person added.
         Areas of the class Ignore* are left out either way.
         """
         rest = self.ignored_areas()
-        if self.regions.in_classes([IGNORED_CLASS]).all():
-            return rest
-        drawn = [Regions.read(Objects.of(self.regions))]
-        return drawn if len(self.within(drawn)) >= 0.95 * len(self.within(rest)) else rest
+        signs = [(self, self.regions, 0.95)]
+        if self.by_qpcell.any() and not self.provenance:
+            signs.append((self[~self.by_qpcell], self.regions[~are_qpcells(self.regions.ids)], 0.5))
+        for marks, regions, share in signs:
+            if not regions.in_classes([IGNORED_CLASS]).all():
+                drawn = [Regions.read(Objects.of(regions))]
+                if len(marks.within(drawn)) >= share * len(marks.within(rest)):
+                    return drawn
+        return rest
 
 
 def check_same_image(name: str, marks: Iterable[Marks]) -> None:

@@ -14,7 +14,7 @@ import orjson
 
 from qpcell.evaluation.rule import Limit, Method
 from qpcell.evaluation.scores import Counts, OutlineCounts, ratio
-from qpcell.objects.classification import UNCLASSIFIED
+from qpcell.objects.classification import UNCLASSIFIED, ungraded
 
 Confusion = Counter[tuple[str | None, str | None]]
 """Counts by (true class, predicted class). `None` stands for no partner."""
@@ -106,12 +106,15 @@ class Evaluation:
 
     @cached_property
     def confusion(self) -> Confusion:
-        """Classes that differ only in letter case are one."""
+        """Classes that differ only in letter case are one. So are the grades, if one side only says Positive."""
+        sides = ({pair[side] or "" for image in self.images for pair in image.confusion} for side in (0, 1))
+        renamed = ungraded if any(map(_is_only_positive, sides)) else str
         spellings: dict[str, str] = {}
         pooled = Confusion()
         for image in self.images:
             for pair, count in image.confusion.items():
-                truth, predicted = (name and spellings.setdefault(name.casefold(), name) for name in pair)
+                names = (name and renamed(name) for name in pair)
+                truth, predicted = (name and spellings.setdefault(name.casefold(), name) for name in names)
                 pooled[truth, predicted] += count
         return pooled
 
@@ -194,6 +197,11 @@ def _scores(counts: Counts) -> dict[str, Any]:
         "count_error": counts.predicted - counts.truth,
         "count_error_percent": count_error_percent(counts),
     }
+
+
+def _is_only_positive(names: set[str]) -> bool:
+    is_graded = any(ungraded(name) != name for name in names)
+    return not is_graded and any(name.casefold().split(": ")[-1] == "positive" for name in names)
 
 
 def _mean(values: Iterable[float]) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 
 from qpcell.evaluation.marks import Marks
 from qpcell.evaluation.matching import Matching
-from qpcell.objects.classification import UNCLASSIFIED, Classification
+from qpcell.objects.classification import UNCLASSIFIED, Classification, ungraded
 from qpcell.objects.geometry import Geometries
 from qpcell.objects.table import ABSENT, ObjectTable, ObjectType
 
@@ -23,7 +23,7 @@ def outcomes(predicted: Marks, truth: Marks, matching: Matching, measurement: st
     codes[matching.predicted] = 0
     if all((side.classes != UNCLASSIFIED).any() for side in (predicted, truth)):
         pairs = zip(predicted.classes[matching.predicted], truth.classes[matching.truth], strict=True)
-        codes[matching.predicted] = [ours.casefold() != theirs.casefold() for ours, theirs in pairs]
+        codes[matching.predicted] = [not (_is_a(ours, theirs) or _is_a(theirs, ours)) for ours, theirs in pairs]
     values = np.full(len(codes), ABSENT)
     values[matching.predicted] = matching.values * scale
     return ObjectTable.of(
@@ -33,3 +33,7 @@ def outcomes(predicted: Marks, truth: Marks, matching: Matching, measurement: st
         class_codes=codes,
         measurements={measurement: values},
     )
+
+
+def _is_a(name: str, other: str) -> bool:
+    return other.casefold() in (name.casefold(), ungraded(name).casefold())

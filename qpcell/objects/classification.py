@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import unicodedata
 from dataclasses import dataclass
 from typing import Self
@@ -75,6 +76,11 @@ class Classification:
             for text in (self.name, name)
         )
         return own[: len(wanted)] == wanted
+
+
+def ungraded(name: str) -> str:
+    """Return a class's name with Positive in place of 1+, 2+ or 3+."""
+    return re.sub(r"(^|: )[123]\+$", r"\1Positive", name)
 
 
 def _default_color(names: tuple[str, ...]) -> Color:

@@ -26,3 +26,8 @@ def cell_ids(key: bytes, centres_px: NDArray[np.float64]) -> NDArray[np.uint8]:
     ids[:, 6] = ids[:, 6] & 0x0F | 0x80
     ids[:, 8] = ids[:, 8] & 0x3F | 0x80
     return ids
+
+
+def are_qpcells(ids: NDArray[np.uint8]) -> NDArray[np.bool_]:
+    """Say which objects qpcell made. The ids still tell after an export from QuPath, which drops the provenance."""
+    return (ids[:, 4] == 0xCE) & (ids[:, 5] == 0x11) & (ids[:, 6] >> 4 == 8)

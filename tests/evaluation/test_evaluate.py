@@ -71,6 +71,38 @@ def test_classes_give_a_confusion_matrix_whatever_their_case(tmp_path):
     }
 
 
+@pytest.mark.parametrize("base", ["", "Tumor: "])
+def test_a_grade_is_right_where_the_truth_only_says_positive(tmp_path, base):
+    def marks(*names):
+        return collection(*(feature(square(99 * x, 0), class_name=base + name) for x, name in enumerate(names)))
+
+    graded, plain = marks("1+", "3+", "2+", "Negative"), marks("Positive", "Positive", "Negative", "Negative")
+    result = qpcell.evaluate(graded, plain, review=tmp_path / "review.geojson")
+    assert result.classes == {f"{base}Negative": Counts(1, 0, 1), f"{base}Positive": Counts(2, 1, 0)}
+    review = qpcell.read_objects(tmp_path / "review.geojson").table()
+    assert list(review.class_names()) == ["Hit", "Hit", "Wrong class", "Hit"]
+    assert qpcell.evaluate(plain, graded).classes[f"{base}Positive"] == Counts(2, 0, 1)
+    assert qpcell.evaluate(graded, marks("2+", "3+", "Positive", "Negative")).classes[f"{base}1+"] == Counts(0, 1, 0)
+
+
+def test_a_corrected_result_is_the_truth_only_where_it_was_corrected(tmp_path):
+    def by_qpcell(number, shape, *more):
+        return feature(shape, *more) | {"id": f"{number:08x}-ce11-8000-8000-000000000000"}
+
+    cells = [by_qpcell(x, square(x, 0)) for x in range(0, 1000, 50)]
+    hot_spot = by_qpcell(1, square(800, 0, 220), "annotation", "Hot spot")
+    region, added = feature(square(50, 0, 120), "annotation"), feature(shapely.Point(50, 40), "annotation")
+
+    def counts(*features):
+        return qpcell.evaluate(collection(*cells), write_geojson(tmp_path / "exported.geojson", features)).counts
+
+    assert counts(*cells[1:], hot_spot, region, added) == Counts(2, 1, 1)
+    assert counts(*cells[1:], hot_spot, added) == Counts(19, 1, 1)
+    strays = [feature(shapely.Point(x, 40), "annotation") for x in (500, 700)]
+    assert counts(*cells[1:], region, added, strays[0]) == Counts(2, 1, 1)
+    assert counts(*cells[1:], region, added, *strays) == Counts(19, 1, 3)
+
+
 def test_unclassified_predictions_get_the_share_found_and_no_class_scores(tmp_path):
     truth = write_csv(tmp_path / "truth.csv", "x,y,class", [(0, 0, "a"), (50, 0, "a"), (99, 0, "b")])
     result = qpcell.evaluate([(0, 0), (99, 0)], truth)
