@@ -13,7 +13,11 @@ from qpcell.objects.formats.spreadsheet import Rows, Sheet, column_key
 from qpcell.slides.locations import Location, is_url
 
 _SLIDE_COLUMNS = ("slide", "path", "file", "filename", "image", "slidepath")
-_OTHER_NAMES = {"pixel_size_um": ("mpp",), "regions": ("region", "regionfile", "regionsfile", "annotations")}
+_OTHER_NAMES = {
+    "pixel_size_um": ("mpp",),
+    "regions": ("region", "regionfile", "regionsfile", "annotations"),
+    "thresholds": ("threshold",),
+}
 _WHOLE_BATCH = {"formats", "overlay", "overwrite", "progress", "scheduler", "device", "workers"}
 _TRUTH = {"yes": True, "true": True, "1": True, "no": False, "false": False, "0": False}
 

@@ -112,6 +112,8 @@ def _format_of(path: Path) -> str:
         head = file.read(HEAD_BYTES)
     if not head:
         raise InputError("the file is empty")
+    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
+        raise InputError('it is a workbook. To use it as a sheet of slides, save it as "CSV UTF-8"')
     for name, (signature, suffixes) in FORMATS.items():
         if re.match(signature, head) if signature else path.suffix.lower() in suffixes.split():
             return name

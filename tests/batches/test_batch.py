@@ -196,6 +196,14 @@ def test_a_sheet_gives_each_slide_its_regions_and_pixel_size(tmp_path):
     assert "not believable" in str(c.error)
 
 
+@pytest.mark.parametrize("column", ["Threshold", "thresholds"])
+def test_a_sheet_names_the_cut_off_as_the_command_or_python_does(tmp_path, column):
+    save_slides(tmp_path, "a.tif")
+    (tmp_path / "sheet.csv").write_text(f"slide,{column}\na.tif,0.2\n")
+    (job,) = plan_jobs("ihc", [tmp_path / "sheet.csv"], {})
+    assert job.options == {"thresholds": 0.2}
+
+
 def test_an_assay_gets_its_own_options_from_a_sheet_and_a_folder_of_its_own(tmp_path, monkeypatch):
     def assay(slide, output, *, ihc: Literal["0", "2+"] | None = None, least: int = 1, **_: Unpack[qpcell.Options]):
         (output / "a.html").write_text("report")

@@ -78,6 +78,12 @@ def test_bad_files_get_one_line(tmp_path, content, message):
         open_slide(tmp_path / "a.svs")
 
 
+def test_a_workbook_is_not_taken_for_a_zipped_slide(tmp_path):
+    (tmp_path / "slides.xlsx").write_bytes(b"PK\3\4")
+    with pytest.raises(InputError, match='save it as "CSV UTF-8"'):
+        open_slide(tmp_path / "slides.xlsx")
+
+
 @pytest.mark.usefixtures("any_size")
 @pytest.mark.parametrize(
     ("mode", "suffix"),
