@@ -59,6 +59,9 @@ class Result:
     def __getitem__(self, key: str) -> Any:
         return self.summary[key]
 
+    def __repr__(self) -> str:
+        return f"<Result: {self.headline}>"
+
 
 class Assay(ABC):
     """One slide's analysis, from before its first tile to its report. It may keep what it learns between steps."""

@@ -82,6 +82,11 @@ def test_overlapping_and_excluded_regions_against_brute_force(slide, seed):
         assert scores["area_mm2"] == pytest.approx(((shape - holes) & BOX(0, 0, 400, 400)).area * 0.25e-6)
 
 
+def test_the_headline_gives_the_percentage_of_all_cells(slide):
+    result = qpcell.ihc(slide, objects=points([(9 * x, 9) for x in range(10)], ["Positive"] * 3 + ["Negative"] * 7))
+    assert repr(result) == "<Result: DAB, all nuclei: 30.0 % (10.8 to 60.3) positive, of 10 cells>"
+
+
 def test_regions_of_different_classes_are_pooled_only_on_request(slide, tmp_path):
     regions = [feature(BOX(0, 0, 200, 400), "Cortex"), feature(BOX(200, 0, 400, 400), "Medulla")]
     apart = qpcell.ihc(slide, tmp_path, regions=regions)

@@ -38,9 +38,8 @@ def headline(name: str, summary: dict[str, Any]) -> str:
         )
     if summary["positive_percent"] is None:
         return f"{name}, {summary['counted']}: no cells"
-    text = (
-        f"{name}, {summary['counted']}: {percentage(summary)} of {summary['positive'] + summary['negative']:,} positive"
-    )
+    cells = summary["positive"] + summary["negative"]
+    text = f"{name}, {summary['counted']}: {percentage(summary)} positive, of {cells:,} cells"
     text += f"; hot spot {percentage(summary['hot_spot'])}" if summary["hot_spot"] else ""
     return text + (f"; band {summary['band']}" if summary["band"] else "")
 
