@@ -2,6 +2,7 @@
 
 import os
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,10 +27,11 @@ def is_folder_of_objects(path: Path) -> bool:
     return path.is_dir() and not readable_suffix(path) and not is_zarr(path)
 
 
-def file_for(source: Source, name: str, *passed_over: Path | None) -> Source | Path:
+def file_for(source: Source, name: str, *passed_over: Path | None, last: Iterable[Path] = ()) -> Source | Path:
     """Replace a folder by its file for a slide: `NAME.geojson`, or `NAME.svs.geojson` as QuPath names it.
 
     Any other source is returned as it is. Give the slide's own path as `passed_over`: it could pass for a label image.
+    The files in `last` are taken only if there is no other.
     """
     if not isinstance(source, str | os.PathLike) or not is_folder_of_objects(folder := Path(source)):
         return source
@@ -42,6 +44,8 @@ def file_for(source: Source, name: str, *passed_over: Path | None) -> Source | P
     if any(map(is_geojson, found)):
         # A results folder has the scores, and other formats of the same objects, beside the GeoJSON.
         found = [path for path in found if is_geojson(path) or not (path.exists() and is_untouched(path))]
+    reserve = {path.resolve() for path in last}
+    found = [path for path in found if path.resolve() not in reserve] or found
     if len(found) > 1:
         raise InputError(f"{found[0].name} and {found[1].name} in {folder} both belong to {name}. Move one of them.")
     if not found:

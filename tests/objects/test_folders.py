@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import tifffile
 
-from qpcell import InputError, objects, open_slide, read_objects
+from qpcell import InputError, Objects, objects, open_slide, read_objects
 from qpcell.objects.regions import Regions
 from tests.objects.samples import feature, polygon, saved, square
 
 DRAWN = [feature(polygon(square(side=30)), objectType="annotation", name="Drawn")]
+CELLS = [feature(name="in"), feature(polygon(square(99)), name="out")]
 
 
 def regions_of(slide_path, folder):
@@ -31,9 +32,23 @@ def test_a_slide_is_not_taken_for_its_own_regions(tmp_path):
 
 
 def test_objects_are_not_taken_for_their_own_regions(tmp_path):
-    cells = saved(tmp_path, [feature(name="in"), feature(polygon(square(99)), name="out")], "a.geojson")
+    cells = saved(tmp_path, CELLS, "a.geojson")
     saved(tmp_path, DRAWN, "a.json")
     assert objects.filter(cells, regions=tmp_path).table().extra("name").tolist() == ["in"]
+
+
+def test_an_operation_does_not_take_its_slide_for_the_regions(tmp_path):
+    slide, cells = slide_at(tmp_path / "a.tif"), Objects.of(read_objects(CELLS).table(), {"slide": {"name": "a"}})
+    with pytest.raises(InputError, match="no file for a"):
+        objects.filter(cells, regions=tmp_path, slide=slide)
+    saved(tmp_path, DRAWN, "a.geojson")
+    assert objects.filter(cells, regions=tmp_path, slide=slide).table().extra("name").tolist() == ["in"]
+
+
+def test_objects_serve_as_their_own_regions_if_the_folder_has_no_others(tmp_path):
+    export = saved(tmp_path, [*CELLS, *DRAWN], "a.geojson")
+    read_objects([feature()]).write(tmp_path / "a.json")  # as an assay leaves its scores
+    assert objects.filter(export, regions=tmp_path).table().extra("name").tolist() == ["in", "Drawn"]
 
 
 @pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])

@@ -104,7 +104,7 @@ def regions_for(
                 "For the objects' own classes, `objects filter` has --class and --not-class."
             )
         return None
-    source = file_for(source, objects.slide_name or "", *objects.sources)
+    source = file_for(source, objects.slide_name or "", *paths_of(slide), last=objects.sources)
     return Regions.read(
         read_objects(source, slide=slide), classes=listed(classes), exclude_classes=listed(exclude_classes)
     )
