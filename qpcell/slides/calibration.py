@@ -1,7 +1,8 @@
 """Pixel sizes: their units, and which of them to believe."""
 
 import math
-from collections.abc import Iterable
+
+import numpy as np
 
 from qpcell.errors import UsageError
 
@@ -62,7 +63,7 @@ def is_believable(size_um: PixelSize, range_um: tuple[float, float] = BELIEVABLE
 
 def given_pixel_size(size_um: float | PixelSize) -> PixelSize:
     """Check a pixel size that the user gave."""
-    x_um, y_um = size_um if isinstance(size_um, Iterable) else (size_um, size_um)
+    x_um, y_um = np.broadcast_to(size_um, 2).tolist()
     if not is_believable((x_um, y_um)):
         raise UsageError(
             f"A pixel size of {size_um} µm is not believable. Give it in µm, from {BELIEVABLE_UM[0]:g} to "

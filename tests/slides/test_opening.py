@@ -216,3 +216,4 @@ def test_what_is_no_path_or_array_is_refused_by_name():
 
 def test_a_pixel_size_may_be_an_array():
     assert open_slide(np.zeros((9, 9)), pixel_size_um=np.array([0.5, 0.25])).pixel_size_xy_um == (0.5, 0.25)
+    assert open_slide(np.zeros((9, 9)), pixel_size_um=np.array(0.5)).pixel_size_xy_um == (0.5, 0.5)
