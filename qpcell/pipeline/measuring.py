@@ -25,8 +25,8 @@ from qpcell.stains.deconvolution import Stains
 
 Columns = dict[str, NDArray[np.float32]]
 
-# Outlines are measured in groups that need at most this much of the slide at once. One outline may have more pixels.
-_MOST_PIXELS, _MOST_VALUES = 4_000_000, 50_000_000
+# Outlines are measured in groups that need at most this much of the slide at once. One outline may need more.
+_MOST_PIXELS, _MOST_BYTES, _MOST_VALUES = 4_000_000, 100_000_000, 50_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +104,8 @@ class Measurer:
             box = Box.around(np.concatenate([low[rows].min(axis=0), high[rows].max(axis=0)])).grown(1)
             box &= Box(0, 0, self.view.width, self.view.height)
             values = box.area * len(self.view.slide.channel_names)
-            if (box.area > _MOST_PIXELS or values > _MOST_VALUES) and len(rows) > 1:
+            is_large = box.area > _MOST_PIXELS or values * self.view.slide.dtype.itemsize > _MOST_BYTES
+            if (is_large or values > _MOST_VALUES) and len(rows) > 1:
                 order = np.argsort(low[rows, int(box.window[3] > box.window[2])], kind="stable")
                 pending += np.array_split(rows[order], 2)
             elif values > _MOST_VALUES:
