@@ -100,8 +100,9 @@ def test_qupaths_geojson_keeps_its_properties_when_geopandas_saves_it_as_parquet
     frame = geopandas.read_file(saved(tmp_path, collection(*given)))
     frame.to_parquet(tmp_path / "a.parquet")
     assert features_of(read_objects(tmp_path / "a.parquet")) == given
-    frame.assign(cluster=[7, 8]).to_parquet(tmp_path / "b.parquet")
-    assert read_objects(tmp_path / "b.parquet").table().measurements["cluster"].tolist() == [7, 8]
+    frame.assign(cluster=[7, 8], isLocked=[np.nan, 1.0]).to_parquet(tmp_path / "b.parquet")
+    measurements = read_objects(tmp_path / "b.parquet").table().measurements
+    assert (list(measurements), measurements["cluster"].tolist()) == (["a", "cluster"], [7, 8])
 
 
 def test_joined_tables_are_not_all_given_to_the_first_slide(tmp_path):

@@ -201,7 +201,9 @@ def _from_properties(rows: pa.RecordBatch, outline: str) -> ObjectTable:
         for shape, properties in zip(shapes, rows.select(names).to_pylist(), strict=True)
     ]
     table = from_memory(features).table()
-    return replace(table, measurements=table.measurements | dict(_measurements(rows.drop_columns(names))))
+    added = dict(_measurements(rows.drop_columns(names)))
+    added.pop("isLocked", None)  # GeoPandas makes numbers of a flag that only some objects have
+    return replace(table, measurements=table.measurements | added)
 
 
 def _measurements(rows: pa.RecordBatch) -> Iterator[tuple[str, NDArray[np.floating]]]:
