@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -32,7 +33,7 @@ def read_sheet(path: Path, types: dict[str, Any]) -> list[tuple[Location, dict[s
         raise InputError(f"{path} lists no slides. Add a row for each below the header.")
     columns = {}
     for option in sorted(types.keys() - _WHOLE_BATCH):
-        names = option, option.removesuffix("_um").removesuffix("_px"), *_OTHER_NAMES.get(option, ())
+        names = option, re.sub(r"_(um2?|px)$", "", option), *_OTHER_NAMES.get(option, ())
         if (column := sheet.find(*names)) is not None:
             columns[option] = column
     used = {slide_column, *columns.values()}

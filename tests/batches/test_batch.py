@@ -196,12 +196,20 @@ def test_a_sheet_gives_each_slide_its_regions_and_pixel_size(tmp_path):
     assert "not believable" in str(c.error)
 
 
-@pytest.mark.parametrize("column", ["Threshold", "thresholds"])
-def test_a_sheet_names_the_cut_off_as_the_command_or_python_does(tmp_path, column):
+@pytest.mark.parametrize(
+    ("command", "column", "option"),
+    [
+        ("ihc", "Threshold", "thresholds"),
+        ("ihc", "thresholds", "thresholds"),
+        ("her2", "min-area", "min_area_um2"),
+        ("her2", "Max area (µm²)", "max_area_um2"),
+    ],
+)
+def test_a_sheet_names_an_option_as_the_command_or_python_does(tmp_path, command, column, option):
     save_slides(tmp_path, "a.tif")
-    (tmp_path / "sheet.csv").write_text(f"slide,{column}\na.tif,0.2\n")
-    (job,) = plan_jobs("ihc", [tmp_path / "sheet.csv"], {})
-    assert job.options == {"thresholds": 0.2}
+    (tmp_path / "sheet.csv").write_text(f"slide,{column}\na.tif,0.2\n", "utf-8")
+    (job,) = plan_jobs(command, [tmp_path / "sheet.csv"], {})
+    assert job.options == {option: 0.2}
 
 
 def test_an_assay_gets_its_own_options_from_a_sheet_and_a_folder_of_its_own(tmp_path, monkeypatch):

@@ -37,7 +37,7 @@ _NOT_FINITE = re.compile("[+-]?(nan|inf|infinity)", re.IGNORECASE | re.ASCII)
 
 def column_key(name: str) -> str:
     """Reduce a column's name to lower-case letters and digits, so that "Centroid X (µm)" gives "centroidxum"."""
-    return re.sub(r"[\W_]+", "", name.casefold().replace("\u03bc", "u"))
+    return re.sub(r"[\W_]+", "", name.casefold().replace("\u03bc", "u").replace("²", "2"))
 
 
 class Sheet:
