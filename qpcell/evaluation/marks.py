@@ -133,12 +133,14 @@ class Marks:
         """
         rest = self.ignored_areas()
         signs = [(self, self.regions, 0.95)]
-        if self.by_qpcell.any() and not self.provenance:
+        if 0 < self.by_qpcell.sum() < len(self) and not self.provenance:
             signs.append((self[~self.by_qpcell], self.regions[~are_qpcells(self.regions.ids)], 0.5))
         for marks, regions, share in signs:
             if not regions.in_classes([IGNORED_CLASS]).all():
                 drawn = [Regions.read(Objects.of(regions))]
                 if len(marks.within(drawn)) >= share * len(marks.within(rest)):
+                    if outside := len(self.within(rest)) - len(self.within(drawn)):
+                        logger.info("Left out %d marks that lie outside their own file's regions.", outside)
                     return drawn
         return rest
 

@@ -98,6 +98,7 @@ def test_a_corrected_result_is_the_truth_only_where_it_was_corrected(tmp_path):
 
     assert counts(*cells[1:], hot_spot, region, added) == Counts(2, 1, 1)
     assert counts(*cells[1:], hot_spot, added) == Counts(19, 1, 1)
+    assert counts(*cells[:-1], region).false_alarms == 1  # nothing shows that the region was for correcting
     strays = [feature(shapely.Point(x, 40), "annotation") for x in (500, 700)]
     assert counts(*cells[1:], region, added, strays[0]) == Counts(2, 1, 1)
     assert counts(*cells[1:], region, added, *strays) == Counts(19, 1, 3)
