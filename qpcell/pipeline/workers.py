@@ -20,7 +20,7 @@ TILE_SIZE_PX = 1536
 _WORKER_BYTES = 250e6
 _BYTES_PER_PIXEL = 150
 # These fit any machine, so it need not be asked.
-_FEW_BYTES = 1e9
+_FEW_BYTES = 1.25e9
 
 
 def default_workers(tile_size_px: int = TILE_SIZE_PX) -> int:
