@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from qpcell.measure.nearest import NearestMark
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.ragged import ranges
+from qpcell.objects.ragged import owners_of, ranges
 from qpcell.objects.raster import paint_labels
 from qpcell.objects.validity import star_shaped
 
@@ -84,7 +84,7 @@ def _growth(outlines: "_OutlineMap", rays: _Rays, distance_px: float) -> Floats:
     growth = np.full(len(rays.x), distance_px / 2, np.float32)
     for _ in range(_ROUNDS):
         end_x, end_y = growth * rays.away_x, growth * rays.away_y
-        point = outlines.nearest(rays.x + _exact(end_x), rays.y + _exact(end_y))
+        point = outlines.nearest(*rays.ends(growth))
         qx, qy = outlines.x.take(point) - rays.x, outlines.y.take(point) - rays.y
         own, squared = outlines.owner.take(point) == rays.owner, (qx - end_x) ** 2 + (qy - end_y) ** 2
         for px, py, eligible in [(ax, ay, own), (bx, by, ~own)]:
@@ -119,7 +119,7 @@ class _OutlineMap:
         long = np.flatnonzero(lengths >= _LONGEST_STEP_PX)
         points = _subdivided(nuclei, long, lengths[long] / _LONGEST_STEP_PX)
         self.x, self.y = self.on_map(points)
-        self.owner = np.repeat(np.arange(len(nuclei), dtype=small), np.diff(points.vertex_offsets))
+        self.owner = owners_of(points.vertex_offsets).astype(small)
         blocks = self._block(self.x, self.y)
         self._point = np.zeros(down * self._across, np.int32)
         self._point[blocks[::-1]] = np.arange(len(blocks), dtype=np.int32)[::-1]  # the first point in each block

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from qpcell.objects.geometry import Geometries
-from qpcell.objects.ragged import offsets_of, ranges, take_runs
+from qpcell.objects.ragged import offsets_of, owners_of, ranges, take_runs
 
 # A point where an outline crosses a row is one integer that sorts by owner, then row, then column.
 _BITS = 20
@@ -89,7 +89,7 @@ def _crossings(polygons: Geometries, width: int, height: int) -> NDArray[np.int6
     rows_crossed = np.abs(np.diff(next_row, append=0))
     rows_crossed[polygons.ring_offsets[1:] - 1] = 0
     offsets = offsets_of(rows_crossed)
-    edges = np.repeat(np.arange(len(x)), rows_crossed)
+    edges = owners_of(offsets)
     rows = (np.minimum(next_row[:-1], next_row[1:]) - offsets[:-2]).take(edges) + np.arange(len(edges))
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):  # level edges cross no row
         slopes = (x[1:] - x[:-1]) / (y[1:] - y[:-1])
