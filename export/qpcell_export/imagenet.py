@@ -5,13 +5,13 @@ from collections import defaultdict
 
 from torch import Tensor
 
+from qpcell.detectors.onnx.inputs import IMAGENET_MEAN_AND_SPREAD
 from qpcell.errors import InputError
 from qpcell.extras import needs_extra
 from qpcell_export.draws import constant
 from qpcell_export.network import NucleusNet
 
 REPOSITORY = "timm/resnet34.a1_in1k"
-_MEAN_AND_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _PARTS = {
     "conv1": "first.conv",
     "bn1": "first.norm",
@@ -34,7 +34,7 @@ def download(repository: str = REPOSITORY) -> dict[str, Tensor]:
 
 def standardised(image: Tensor) -> Tensor:
     """Scale [image, channel, y, x] pixels in 0..255 as such weights expect them."""
-    mean, spread = constant(_MEAN_AND_SPREAD, image.device)[..., None, None]
+    mean, spread = constant(IMAGENET_MEAN_AND_SPREAD, image.device)[..., None, None]
     return (image - mean) / spread
 
 

@@ -13,6 +13,8 @@ from qpcell.detectors.onnx.card import Card
 from qpcell.detectors.onnx.hematoxylin import BRIGHT_LEVEL
 from qpcell.errors import InputError
 
+IMAGENET_MEAN_AND_SPREAD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
+
 _TYPES: dict[str, type[np.generic]] = {
     "tensor(uint8)": np.uint8,
     "tensor(float16)": np.float16,
@@ -21,7 +23,7 @@ _TYPES: dict[str, type[np.generic]] = {
 _RANGES = {
     "none": (0, 1),
     "unit": (0, 255),
-    "imagenet": ((123.675, 116.28, 103.53), (58.395, 57.12, 57.375)),
+    "imagenet": IMAGENET_MEAN_AND_SPREAD,
     "percentile": (0, BRIGHT_LEVEL),  # a nuclear channel arrives with its percentiles there
 }
 _LEAST_SPAN = 40
