@@ -132,17 +132,19 @@ class Marks:
         Areas of the class Ignore* are left out either way.
         """
         rest = self.ignored_areas()
-        signs = [(self, self.regions, 0.95)]
-        if 0 < self.by_qpcell.sum() < len(self) and not self.provenance:
-            signs.append((self[~self.by_qpcell], self.regions[~are_qpcells(self.regions.ids)], 0.5))
-        for marks, regions, share in signs:
-            if not regions.in_classes([IGNORED_CLASS]).all():
-                drawn = [Regions.read(Objects.of(regions))]
-                if len(marks.within(drawn)) >= share * len(marks.within(rest)):
-                    if outside := len(self.within(rest)) - len(self.within(drawn)):
-                        logger.info("Left out %d marks that lie outside their own file's regions.", outside)
-                    return drawn
-        return rest
+        drawn = self._held_in(self.regions, 0.95, rest)
+        if not drawn and 0 < self.by_qpcell.sum() < len(self) and not self.provenance:
+            drawn = self[~self.by_qpcell]._held_in(self.regions[~are_qpcells(self.regions.ids)], 0.5, rest)
+        if drawn and (outside := len(self.within(rest)) - len(self.within(drawn))):
+            logger.info("Left out %d marks that lie outside their own file's regions.", outside)
+        return drawn or rest
+
+    def _held_in(self, regions: ObjectTable, share: float, rest: list[Regions]) -> list[Regions]:
+        """Return the regions if they hold that share of the marks that lie in `rest`, and otherwise none."""
+        if regions.in_classes([IGNORED_CLASS]).all():
+            return []
+        drawn = [Regions.read(Objects.of(regions))]
+        return drawn if len(self.within(drawn)) >= share * len(self.within(rest)) else []
 
 
 def check_same_image(name: str, marks: Iterable[Marks]) -> None:
